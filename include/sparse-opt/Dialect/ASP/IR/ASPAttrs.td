@@ -1,0 +1,78 @@
+//===- ASPAttrs.td - Attributes of the asp dialect ---------*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_DIALECT_ASP_IR_ASPATTRS_TD
+#define SPARSE_OPT_DIALECT_ASP_IR_ASPATTRS_TD
+
+include "mlir/IR/EnumAttr.td"
+include "sparse-opt/Dialect/ASP/IR/ASPBase.td"
+
+def ASP_PatternKind : I32Enum<"PatternKind", "kind of sparsity pattern", [
+    I32EnumCase<"Dense", 0, "dense">,
+    I32EnumCase<"Unstructured", 1, "unstructured">,
+    I32EnumCase<"Grouped", 2, "grouped">,
+    I32EnumCase<"Transposable", 3, "transposable">]> {
+  let cppNamespace = "::mlir::asp";
+}
+
+def ASP_PatternAttr : ASP_Attr<"Pattern", "pattern"> {
+  let summary = "Which entries of a weight may be kept";
+  let description = [{
+    In `N:M`, **N counts kept entries**: at most N of every M neighbours along
+    the reduction dimension are kept. A last, shorter group counts as padded
+    with zeros. A `transposable` pattern holds along the output dimension too.
+
+    ```mlir
+    #asp.pattern<2:4>
+    #asp.pattern<2:4 transposable>
+    #asp.pattern<unstructured>
+    #asp.pattern<dense>
+    ```
+  }];
+  let parameters = (ins "PatternKind":$kind, "unsigned":$kept,
+                        "unsigned":$groupSize);
+  let extraClassDeclaration = [{
+    static PatternAttr getDense(MLIRContext *context);
+    static PatternAttr getGrouped(MLIRContext *context, unsigned kept,
+                                  unsigned groupSize);
+
+    bool isDense() const { return getKind() == PatternKind::Dense; }
+    /// Whether this is an N:M pattern, transposable or not.
+    bool isGrouped() const { return getGroupSize() != 0; }
+    /// Whether every weight with this pattern is also `kept`:`groupSize`.
+    bool implies(unsigned kept, unsigned groupSize) const;
+    /// The spelling between the angle brackets.
+    std::string str() const;
+  }];
+  let constBuilderCall = "$0";
+  let genVerifyDecl = 1;
+  let hasCustomAssemblyFormat = 1;
+}
+
+def ASP_PackedAttr : ASP_Attr<"Packed", "packed"> {
+  let summary = "Tensor encoding of a weight that is laid out for a kernel";
+  let description = [{
+    The tensor keeps its logical shape, but is stored as `bytes` opaque bytes.
+    Only an `asp.masked_matmul` can use it, and that op's schedule says how.
+  }];
+  let parameters = (ins "int64_t":$bytes);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def ASP_CPUScheduleAttr : ASP_Attr<"CPUSchedule", "cpu_schedule"> {
+  let summary = "How a product is computed on the CPU";
+  let description = [{
+    Vector lanes run over tokens. The innermost loop holds two output features
+    by `vectors` vectors of `lanes` tokens in registers, and walks `depth`
+    positions of the reduction at a time, so that those activations stay in the
+    first-level cache. A `sparse` kernel visits only the kept weights.
+  }];
+  let parameters = (ins "int64_t":$lanes, "int64_t":$vectors, "int64_t":$depth,
+                        "bool":$sparse);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+#endif // SPARSE_OPT_DIALECT_ASP_IR_ASPATTRS_TD

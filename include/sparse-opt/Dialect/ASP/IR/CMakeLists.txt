@@ -1,0 +1,11 @@
+add_sparse_opt_tablegen(ASPOpsIncGen ASPOps.td
+  "ASPDialect.h.inc -gen-dialect-decls -dialect=asp"
+  "ASPDialect.cpp.inc -gen-dialect-defs -dialect=asp"
+  "ASPOps.h.inc -gen-op-decls"
+  "ASPOps.cpp.inc -gen-op-defs")
+add_sparse_opt_tablegen(ASPAttrsIncGen ASPAttrs.td
+  "ASPEnums.h.inc -gen-enum-decls"
+  "ASPEnums.cpp.inc -gen-enum-defs"
+  "ASPAttrs.h.inc -gen-attrdef-decls"
+  "ASPAttrs.cpp.inc -gen-attrdef-defs")
+add_sparse_opt_doc(ASPOps.td dialect -gen-dialect-doc -dialect=asp)

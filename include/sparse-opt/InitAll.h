@@ -1,0 +1,26 @@
+//===- InitAll.h - Registration for tools and hosts -------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_INITALL_H
+#define SPARSE_OPT_INITALL_H
+
+#include "sparse-opt/Dialect/ASP/IR/ASP.h"
+
+namespace mlir::asp {
+
+/// Adds our dialect to `registry`.
+inline void registerDialects(DialectRegistry &registry) {
+  registry.insert<ASPDialect>();
+}
+
+/// Makes our passes and pipelines available by name.
+inline void registerPasses() {
+  // Sorted by name.
+}
+
+} // namespace mlir::asp
+
+#endif // SPARSE_OPT_INITALL_H

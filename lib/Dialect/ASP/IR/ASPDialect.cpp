@@ -1,0 +1,43 @@
+//===- ASPDialect.cpp - The asp dialect -----------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "sparse-opt/Dialect/ASP/IR/ASP.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Transforms/InliningUtils.h"
+
+using namespace mlir;
+using namespace mlir::asp;
+
+#include "sparse-opt/Dialect/ASP/IR/ASPDialect.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "sparse-opt/Dialect/ASP/IR/ASPOps.cpp.inc"
+
+namespace {
+struct ASPInlinerInterface : DialectInlinerInterface {
+  using DialectInlinerInterface::DialectInlinerInterface;
+
+  bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+};
+} // namespace
+
+void ASPDialect::initialize() {
+  registerAttributes();
+  addOperations<
+#define GET_OP_LIST
+#include "sparse-opt/Dialect/ASP/IR/ASPOps.cpp.inc"
+      >();
+  addInterfaces<ASPInlinerInterface>();
+}
+
+Operation *ASPDialect::materializeConstant(OpBuilder &builder, Attribute value,
+                                           Type type, Location loc) {
+  return arith::ConstantOp::materialize(builder, value, type, loc);
+}

@@ -1,0 +1,7 @@
+add_sparse_opt_mlir_library(SparseOptDialect
+  ASPAttrs.cpp
+  ASPDialect.cpp
+  Blobs.cpp
+  ComputeOps.cpp
+  ParamOps.cpp
+)

@@ -1,0 +1,3 @@
+add_subdirectory(unit)
+
+configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)

@@ -1,0 +1,11 @@
+find_package(GTest REQUIRED)
+
+# A GoogleTest program, which lit finds under <build>/test/unit.
+#
+#   add_sparse_opt_unittest(<name>Tests <sources>... [LINK_LIBS <libs>...])
+function(add_sparse_opt_unittest name)
+  add_sparse_opt_tool(${name} ${ARGN} GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+

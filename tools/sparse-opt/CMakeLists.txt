@@ -1,0 +1,4 @@
+add_sparse_opt_tool(sparse-opt sparse-opt.cpp
+  LINK_LIBS
+  SparseOptDialect
+)
