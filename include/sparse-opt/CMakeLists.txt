@@ -1,1 +1,3 @@
+add_subdirectory(Conversion)
 add_subdirectory(Dialect/ASP/IR)
+add_subdirectory(Dialect/ASP/Transforms)
