@@ -1,0 +1,14 @@
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(Threads REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+add_sparse_opt_library(SparseOptRuntime
+  AtomicOutput.cpp
+  File.cpp
+  Manifest.cpp
+  Safetensors.cpp
+  Tensor.cpp
+
+  LINK_LIBS Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(SparseOptRuntime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(SparseOptRuntime PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,160 @@
+//===- Manifest.cpp - What a compiled model holds -------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "sparse-opt/Runtime/Manifest.h"
+
+#include "File.h"
+#include "sparse-opt/Runtime/Error.h"
+
+#include <iomanip>
+#include <nlohmann/json.hpp>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+using namespace sparse_opt;
+using nlohmann::json;
+namespace fs = std::filesystem;
+
+//===----------------------------------------------------------------------===//
+// JSON
+//===----------------------------------------------------------------------===//
+
+// NOLINTBEGIN(readability-identifier-naming): the library looks these names up.
+template <>
+struct nlohmann::adl_serializer<DType> {
+  static void to_json(json &value, DType dtype) { value = getName(dtype); }
+  static void from_json(const json &value, DType &dtype) {
+    dtype = parseDType(value.get<std::string>());
+  }
+};
+
+template <>
+struct nlohmann::adl_serializer<Manifest::Dim> {
+  static void to_json(json &value, const Manifest::Dim &dim) {
+    std::visit([&](const auto &sizeOrName) { value = sizeOrName; }, dim);
+  }
+  static void from_json(const json &value, Manifest::Dim &dim) {
+    if (value.is_string())
+      dim = value.get<std::string>();
+    else
+      dim = value.get<int64_t>();
+  }
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace sparse_opt {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Input, name, dtype, dims)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Output, name, dtype, rank)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::EntryPoint, name, symbols, inputs,
+                                   outputs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, target, cpuFeatures, parameters,
+                                   checks, kernels, entryPoints)
+} // namespace sparse_opt
+
+//===----------------------------------------------------------------------===//
+// Checksums
+//===----------------------------------------------------------------------===//
+
+static std::string formatChecksum(XXH64_hash_t hash) {
+  std::ostringstream stream;
+  stream << std::hex << std::setfill('0') << std::setw(16) << hash;
+  return stream.str();
+}
+
+/// Goes through a small buffer rather than a mapping, so that weights which a
+/// call never reads, such as most of an embedding, do not become resident.
+static std::string getChecksum(File &file) {
+  XXH3_state_t state;
+  XXH3_64bits_reset(&state);
+  std::vector<char> buffer(128 * 1024);
+  while (size_t count = file.read(buffer))
+    XXH3_64bits_update(&state, buffer.data(), count);
+  return formatChecksum(XXH3_64bits_digest(&state));
+}
+
+/// Covers all but the checksum itself, and does not depend on the formatting.
+static std::string getChecksum(json root) {
+  root.erase("checksum");
+  std::string text = root.dump();
+  return formatChecksum(XXH3_64bits(text.data(), text.size()));
+}
+
+static std::vector<const char *> getFileNames(const Manifest &manifest) {
+  if (manifest.targetsGPU())
+    return {kLibraryFile, kWeightsFile, kCubinFile, kPtxFile};
+  return {kLibraryFile, kWeightsFile};
+}
+
+static void verifyFile(const fs::path &path, const json &record) {
+  File file(path);
+  auto size = record.at("size").get<int64_t>();
+  if (file.getSize() != size)
+    throw Error(path, " is damaged: it has ", file.getSize(),
+                " bytes instead of ", size);
+  if (getChecksum(file) != record.at("checksum").get<std::string>())
+    throw Error(path, " is damaged: its checksum does not match the manifest");
+}
+
+//===----------------------------------------------------------------------===//
+// Writing and reading
+//===----------------------------------------------------------------------===//
+
+void sparse_opt::writeManifest(const fs::path &folder,
+                               const Manifest &manifest) {
+  fs::path path = folder / kManifestFile;
+  json root = manifest;
+  root["formatVersion"] = Manifest::kFormatVersion;
+  for (const char *name : getFileNames(manifest)) {
+    File file(folder / name);
+    root["files"][name] = {{"size", file.getSize()},
+                           {"checksum", getChecksum(file)}};
+  }
+
+  std::string text;
+  try {
+    root["checksum"] = getChecksum(root);
+    text = root.dump(2) + "\n";
+  } catch (const json::exception &error) {
+    throw Error("cannot write ", path, ": ", error.what());
+  }
+  File file(path, File::Mode::Write);
+  file.write(text.data(), text.size());
+  file.close();
+}
+
+/// Refuses nesting so deep that walking it would overflow the stack.
+static bool limitDepth(int depth, json::parse_event_t, json &) {
+  if (depth > 16)
+    throw Error("the manifest is damaged: it is nested too deeply");
+  return true;
+}
+
+Manifest sparse_opt::readManifest(const fs::path &folder) {
+  std::error_code error;
+  if (!fs::is_directory(folder, error))
+    throw Error(folder, " is not a compiled model: ",
+                error ? error.message() : "it is not a folder");
+
+  fs::path path = folder / kManifestFile;
+  try {
+    json root = json::parse(File(path).readAll(), limitDepth);
+    auto version = root.at("formatVersion").get<int64_t>();
+    if (version != Manifest::kFormatVersion)
+      throw Error(folder, " has format version ", version,
+                  ", but this runtime reads version ", Manifest::kFormatVersion,
+                  "; update it, or compile the model again");
+    if (getChecksum(root) != root.at("checksum").get<std::string>())
+      throw Error(path, " is damaged: its checksum does not match");
+
+    auto manifest = root.get<Manifest>();
+    for (const char *name : getFileNames(manifest))
+      verifyFile(folder / name, root.at("files").at(name));
+    return manifest;
+  } catch (const json::exception &error) {
+    throw Error(path, " is damaged: ", error.what());
+  }
+}
