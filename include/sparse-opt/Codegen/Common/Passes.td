@@ -1,0 +1,61 @@
+//===- Passes.td - Passes that both back ends use ----------*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_CODEGEN_COMMON_PASSES_TD
+#define SPARSE_OPT_CODEGEN_COMMON_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def OutlineKernelsPass : Pass<"asp-outline-kernels", "ModuleOp"> {
+  let summary = "Move each op that computes into a kernel function";
+  let description = [{
+    Runs after fusion. Each `linalg.generic`, `asp.masked_matmul`, `asp.norm`
+    and `asp.attention` of an entry point becomes a call to a private function
+    marked `asp.kernel`. Weights are arguments, so equal layers share a kernel.
+
+    An output that no kernel of its own produces, such as a returned input, gets
+    a copy. Any other op on tensors that is not a mere change of shape is
+    reported as unsupported.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def LowerEntryPointsPass : Pass<"asp-lower-entry-points", "ModuleOp"> {
+  let summary = "Plan memory and turn entry points into host code";
+  let description = [{
+    Runs once a back end has written a launcher for each kernel. An entry point
+    becomes two functions of the runtime's ABI. One checks the sizes of the
+    inputs and computes those of the outputs and the workspace. The other calls
+    the launchers in order.
+
+    Outputs are written in place. Other tensors live in slots of the workspace,
+    which are reused once their last reader has run, so a call allocates nothing.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::LLVM::LLVMDialect"
+  ];
+}
+
+def ExpandMathPass : Pass<"asp-expand-math"> {
+  let summary = "Replace transcendental functions with arithmetic";
+  let description = [{
+    Approximates `exp`, `erf`, `tanh`, `log` and the like on `f32` and narrower
+    types with polynomials, which vectorise and need no maths library. The
+    results are within a few units in the last place of `f32`.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::math::MathDialect",
+    "::mlir::vector::VectorDialect"
+  ];
+}
+
+#endif // SPARSE_OPT_CODEGEN_COMMON_PASSES_TD

@@ -1,0 +1,64 @@
+//===- Weights.h - Packs frozen weights for kernels -------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_CODEGEN_COMMON_WEIGHTS_H
+#define SPARSE_OPT_CODEGEN_COMMON_WEIGHTS_H
+
+#include "sparse-opt/Dialect/ASP/IR/ASP.h"
+
+#include <vector>
+
+namespace mlir::asp {
+
+/// A weight as a row-major matrix with a row for each output feature. Masked
+/// entries are zero. Every f16 and bf16 value is exact as a `float`.
+struct WeightMatrix {
+  int64_t rows, depth;
+  ArrayRef<float> values;
+
+  /// Zero outside the matrix, which suits packers that pad.
+  float at(int64_t row, int64_t column) const {
+    return row < rows && column < depth ? values[row * depth + column] : 0.0f;
+  }
+};
+
+/// What a back end has chosen for one product.
+struct KernelChoice {
+  Attribute schedule;
+  /// For the layer report.
+  std::string name;
+  /// Whether the kernel relies on the pattern 2:4.
+  bool sparse = false;
+};
+
+/// Applies a back end's choices to the fused products of a module.
+class WeightPacker {
+public:
+  explicit WeightPacker(ModuleOp module) : module(module) {}
+
+  /// Whether the weight is known now, so that `apply` will pack it.
+  bool isFrozen(MaskedMatmulOp op);
+  /// Whether the weight is frozen and suits a 2:4 kernel.
+  bool isTwoOfFour(MaskedMatmulOp op);
+
+  /// Sets the schedule. A frozen weight also records the choice, and it and its
+  /// mask are replaced by a parameter with the `#asp.packed` encoding: the
+  /// bytes that `pack` gives for each index of the batch loops, one after
+  /// another. Fails if a sparse kernel's weight breaks the promised pattern.
+  LogicalResult
+  apply(MaskedMatmulOp op, const KernelChoice &choice,
+        function_ref<std::vector<char>(const WeightMatrix &)> pack);
+
+private:
+  ModuleOp module;
+  SymbolTableCollection symbols;
+  /// Products that share a weight, a mask, a map and a schedule share a copy.
+  DenseMap<Attribute, ParamOp> packed;
+};
+
+} // namespace mlir::asp
+
+#endif // SPARSE_OPT_CODEGEN_COMMON_WEIGHTS_H
