@@ -1,0 +1,90 @@
+//===- Passes.td - Passes that form kernels ----------------*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_CODEGEN_FUSION_PASSES_TD
+#define SPARSE_OPT_CODEGEN_FUSION_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def SetPrecisionPass : Pass<"asp-set-precision", "::mlir::ModuleOp"> {
+  let summary = "Sets the operand type of matrix products";
+  let description = [{
+    Converts the input and weight of each `asp.masked_matmul`, and the query,
+    key and value of each `asp.attention`, to `precision`. Sums, results and
+    every other op keep their types.
+
+    An activation gets one cast, which all its products share. A frozen
+    parameter is converted now and keeps its name and attributes; if other ops
+    read it too, they read a copy of the original. It is an error if a finite
+    weight does not fit the new type.
+  }];
+  let options = [
+    Option<"precision", "precision", "std::string", /*default=*/"",
+           "f32, f16 or bf16">
+  ];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def LegalizeForKernelsPass
+    : Pass<"asp-legalize-for-kernels", "::mlir::ModuleOp"> {
+  let summary = "Rewrites computations into the forms that have kernels";
+  let description = [{
+    Leaves four kinds of op that compute:
+
+    - `asp.masked_matmul` on `f32`, `f16` or `bf16`, with the loops
+      `(batch..., tokens..., n, k)`, the input `[batch..., tokens..., k]` and the
+      result `[batch..., tokens..., n]`; `n` and `k` may be absent. It has a mask
+      only if both the weight and the mask are frozen parameters.
+    - `asp.attention` on one of those types, whose query, key, value and result
+      have a static depth as their last dimension.
+    - `asp.norm`.
+    - `linalg.generic`, for everything else: named ops, slices, padding,
+      concatenation, and the reference lowering of other products.
+
+    Transposes and reshapes are inserted where that gives a product one of these
+    forms. Tensor constants become parameters, or fills if they are splats.
+    Scalars that are read from tensors move into the payloads that use them.
+  }];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect",
+    "::mlir::arith::ArithDialect",
+    "::mlir::asp::ASPDialect",
+    "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect",
+    "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def FusePass : Pass<"asp-fuse"> {
+  let summary = "Merges neighbouring ops into fewer kernels";
+  let description = [{
+    Works on the output of `--asp-legalize-for-kernels`, and keeps its forms.
+
+    - Transposes and broadcasts around an `asp.attention` become part of its
+      indexing maps.
+    - An `asp.attention` or `asp.norm` whose result is only truncated gives the
+      narrow type itself.
+    - Elementwise arithmetic that is the only user of an `asp.masked_matmul`
+      becomes its epilogue.
+    - An elementwise `linalg.generic` is computed inside its consumer, unless
+      that would repeat expensive work.
+
+    A consumer moves across a reshape when it can then be fused.
+  }];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect",
+    "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+#endif // SPARSE_OPT_CODEGEN_FUSION_PASSES_TD
