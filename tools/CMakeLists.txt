@@ -1,1 +1,2 @@
 add_subdirectory(sparse-opt)
+add_subdirectory(sparse-run)

@@ -4,10 +4,19 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 add_sparse_opt_library(SparseOptRuntime
   AtomicOutput.cpp
+  CPUDevice.cpp
+  CPUFeatures.cpp
+  CUDADriver.cpp
   File.cpp
+  GPUDevice.cpp
+  HostBuffer.cpp
+  Inputs.cpp
   Manifest.cpp
+  Model.cpp
   Safetensors.cpp
+  SharedLibrary.cpp
   Tensor.cpp
+  ThreadPool.cpp
 
   LINK_LIBS Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(SparseOptRuntime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -1,0 +1,83 @@
+//===- Model.h - Loads and runs a compiled model ----------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+//     Model model("minilm");
+//     ExecutionContext context(model);
+//     Results results;
+//     context.run(inputs, results);
+//     const TensorView &states = results.getTensors().at("last_hidden_state");
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_RUNTIME_MODEL_H
+#define SPARSE_OPT_RUNTIME_MODEL_H
+
+#include "sparse-opt/Runtime/HostBuffer.h"
+#include "sparse-opt/Runtime/Manifest.h"
+
+#include <memory>
+
+namespace sparse_opt {
+
+struct ModelOptions {
+  /// Runs a model that was compiled for a GPU on the PTX emulator.
+  bool emulate = false;
+};
+
+/// A loaded model. It is immutable, so threads may share it.
+class Model {
+public:
+  /// Throws `Error` if the model is damaged or this machine cannot run it.
+  explicit Model(const std::filesystem::path &folder,
+                 ModelOptions options = {});
+
+  const Manifest &getManifest() const;
+
+  /// What the emulator has counted in this process; empty without it.
+  std::string getEmulatorCounts() const;
+
+private:
+  friend class ExecutionContext;
+  struct Impl;
+  std::shared_ptr<const Impl> impl;
+};
+
+/// Owns the outputs of a call. Passing it to another call reuses its memory.
+class Results {
+public:
+  /// Meaningful only after a call that succeeded.
+  const TensorMap &getTensors() const { return tensors; }
+
+private:
+  friend class ExecutionContext;
+  std::vector<HostBuffer> buffers;
+  TensorMap tensors;
+};
+
+/// What one caller needs to run a model: a workspace, and threads or a stream.
+/// A call allocates nothing unless it needs more room than all before it.
+class ExecutionContext {
+public:
+  static constexpr int kMaxThreads = 1024;
+
+  /// `numThreads` includes the caller's. Zero means one for each processor that
+  /// the process may use. The context keeps the model alive.
+  explicit ExecutionContext(const Model &model, int numThreads = 0);
+  ~ExecutionContext();
+
+  /// Runs the named entry point; without a name, the only one or else "main".
+  /// Throws `Error` for unfit inputs, after which the context is still usable.
+  void run(const TensorMap &inputs, Results &results,
+           std::string_view entryPoint = {});
+
+private:
+  struct Impl;
+  std::unique_ptr<Impl> impl;
+};
+
+} // namespace sparse_opt
+
+#endif // SPARSE_OPT_RUNTIME_MODEL_H

@@ -1,0 +1,99 @@
+//===- CPUDevice.cpp - Runs a model on the CPU ----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Device.h"
+#include "ThreadPool.h"
+#include "sparse-opt/Runtime/Error.h"
+#include "sparse-opt/Runtime/HostBuffer.h"
+
+#include <cstring>
+
+using namespace sparse_opt;
+
+static bool isAligned(const void *pointer, int64_t alignment) {
+  return reinterpret_cast<uintptr_t>(pointer) % alignment == 0;
+}
+
+namespace {
+
+class CPUExecutor final : public Executor {
+public:
+  CPUExecutor(const void *const *parameters, int numThreads)
+      : parameters(parameters),
+        pool(numThreads ? numThreads : ThreadPool::getDefaultNumThreads()) {}
+
+  int32_t execute(const Request &request) override {
+    inputs.clear();
+    for (const TensorView *input : request.inputs)
+      inputs.push_back(getAlignedData(*input, inputs.size()));
+    outputs.clear();
+    for (std::span<std::byte> output : request.outputs)
+      outputs.push_back(output.data());
+
+    int32_t failedCheck = 0;
+    abi::Call call{.symbols = request.symbols.data(),
+                   .inputs = inputs.data(),
+                   .outputs = outputs.data(),
+                   .parameters = parameters,
+                   .workspace = workspace.reserve(request.workspaceBytes),
+                   .failedCheck = &failedCheck,
+                   .numThreads = pool.getNumThreads(),
+                   .parallelFor = parallelFor,
+                   .context = &pool};
+    request.function(&call);
+    return failedCheck;
+  }
+
+private:
+  static void parallelFor(const abi::Call *call, abi::Task task,
+                          const int64_t *arguments, int64_t count) {
+    static_cast<ThreadPool *>(call->context)
+        ->parallelFor(task, arguments, count);
+  }
+
+  /// A tensor straight from a file may start anywhere.
+  const void *getAlignedData(const TensorView &input, size_t position) {
+    if (isAligned(input.data, getByteWidth(input.dtype)))
+      return input.data;
+    if (alignedCopies.size() <= position)
+      alignedCopies.resize(position + 1);
+    int64_t size = input.getByteSize();
+    return std::memcpy(alignedCopies[position].reserve(size), input.data, size);
+  }
+
+  const void *const *parameters;
+  std::vector<const void *> inputs;
+  std::vector<void *> outputs;
+  std::vector<HostBuffer> alignedCopies;
+  HostBuffer workspace;
+  ThreadPool pool;
+};
+
+class CPUDevice final : public Device {
+public:
+  explicit CPUDevice(std::span<const TensorView> tensors) {
+    for (const TensorView &tensor : tensors) {
+      if (!isAligned(tensor.data, abi::kBufferAlignment))
+        throw Error("the tensors of ", kWeightsFile, " are not aligned to ",
+                    abi::kBufferAlignment, " bytes");
+      parameters.push_back(tensor.data);
+    }
+  }
+
+  std::unique_ptr<Executor> createExecutor(int numThreads) const override {
+    return std::make_unique<CPUExecutor>(parameters.data(), numThreads);
+  }
+
+private:
+  std::vector<const void *> parameters;
+};
+
+} // namespace
+
+std::unique_ptr<Device>
+sparse_opt::createCPUDevice(std::span<const TensorView> parameters) {
+  return std::make_unique<CPUDevice>(parameters);
+}

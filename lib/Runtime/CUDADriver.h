@@ -1,0 +1,79 @@
+//===- CUDADriver.h - The CUDA driver, loaded on demand ---------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// Declares the little of the driver API that the runtime calls, so that it
+// builds without CUDA and starts without a driver.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_LIB_RUNTIME_CUDADRIVER_H
+#define SPARSE_OPT_LIB_RUNTIME_CUDADRIVER_H
+
+#include "SharedLibrary.h"
+
+#include <cstdint>
+#include <string_view>
+
+namespace sparse_opt::cuda {
+
+using Result = int;
+inline constexpr Result kSuccess = 0;
+inline constexpr Result kNoBinaryForGPU = 209;
+
+/// A `CUfunction_attribute`.
+inline constexpr int kMaxDynamicSharedBytes = 8;
+
+using Context = struct OpaqueContext *;
+using Module = struct OpaqueModule *;
+using Function = struct OpaqueFunction *;
+using Stream = struct OpaqueStream *;
+using Address = uint64_t;
+
+/// The driver's functions, and the primary context of the first GPU.
+class Driver {
+public:
+  /// Loads NVIDIA's driver or the emulator, which then stays loaded. Throws
+  /// `Error` if it is missing or finds no GPU.
+  static const Driver &get(bool emulate);
+
+  /// Throws an `Error` that says "cannot `action`" unless `result` is success.
+  void check(Result result, std::string_view action) const;
+
+  /// Each thread needs this before any other call.
+  Result makeCurrent() const { return ctxSetCurrent(context); }
+
+  Result (*moduleLoadData)(Module *, const void *image);
+  Result (*moduleUnload)(Module);
+  Result (*moduleGetFunction)(Function *, Module, const char *name);
+  Result (*funcSetAttribute)(Function, int attribute, int value);
+  Result (*memAlloc)(Address *, size_t);
+  Result (*memFree)(Address);
+  Result (*memcpyHtoD)(Address, const void *, size_t);
+  Result (*memcpyHtoDAsync)(Address, const void *, size_t, Stream);
+  Result (*memcpyDtoHAsync)(void *, Address, size_t, Stream);
+  Result (*memsetD8Async)(Address, unsigned char, size_t, Stream);
+  Result (*streamCreate)(Stream *, unsigned flags);
+  Result (*streamDestroy)(Stream);
+  Result (*streamSynchronize)(Stream);
+  Result (*launchKernel)(Function, unsigned gridX, unsigned gridY,
+                         unsigned gridZ, unsigned blockX, unsigned blockY,
+                         unsigned blockZ, unsigned sharedBytes, Stream,
+                         void **arguments, void **extra);
+  /// Null for NVIDIA's driver.
+  const char *(*emulatorCounts)() = nullptr;
+
+private:
+  explicit Driver(bool emulate);
+
+  SharedLibrary library;
+  Context context = nullptr;
+  Result (*ctxSetCurrent)(Context);
+  Result (*getErrorString)(Result, const char **);
+};
+
+} // namespace sparse_opt::cuda
+
+#endif // SPARSE_OPT_LIB_RUNTIME_CUDADRIVER_H

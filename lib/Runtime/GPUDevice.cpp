@@ -1,0 +1,284 @@
+//===- GPUDevice.cpp - Runs a model through the CUDA driver ---------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "CUDADriver.h"
+#include "Device.h"
+#include "File.h"
+#include "sparse-opt/Runtime/Error.h"
+
+#include <algorithm>
+#include <atomic>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <utility>
+
+using namespace sparse_opt;
+
+namespace {
+
+/// Owns a resource of the driver.
+template <typename Handle, auto Release>
+class Resource {
+public:
+  explicit Resource(const cuda::Driver &driver) : driver(driver) {}
+  Resource(const Resource &) = delete;
+  Resource &operator=(const Resource &) = delete;
+  ~Resource() { reset(); }
+
+  void reset() {
+    if (handle && driver.makeCurrent() == cuda::kSuccess)
+      (driver.*Release)(handle);
+    handle = {};
+  }
+
+  Handle handle{};
+
+protected:
+  const cuda::Driver &driver;
+};
+
+/// Device memory that only grows.
+class DeviceBuffer : public Resource<cuda::Address, &cuda::Driver::memFree> {
+public:
+  using Resource::Resource;
+
+  void *reserve(int64_t size) {
+    if (!handle || size > capacity) {
+      reset();
+      cuda::Address address;
+      driver.check(driver.memAlloc(&address, std::max<int64_t>(size, 1)),
+                   "allocate " + std::to_string(size) + " bytes on the GPU");
+      handle = address;
+      capacity = size;
+    }
+    return reinterpret_cast<void *>(handle);
+  }
+
+private:
+  int64_t capacity = 0;
+};
+
+struct Kernel {
+  std::string name;
+  cuda::Function function = nullptr;
+  /// How much dynamic shared memory it has been allowed so far.
+  mutable std::atomic<int64_t> sharedBytesLimit = 0;
+};
+
+class GPUDevice final : public Device {
+public:
+  GPUDevice(const std::filesystem::path &folder, const Manifest &manifest,
+            std::span<const TensorView> tensors, bool emulate);
+
+  std::unique_ptr<Executor> createExecutor(int numThreads) const override;
+  std::string getEmulatorCounts() const override {
+    return driver.emulatorCounts ? driver.emulatorCounts() : "";
+  }
+
+  void launch(const abi::Launch &launch, void **arguments,
+              cuda::Stream stream) const;
+
+  const cuda::Driver &driver;
+  std::vector<const void *> parameters;
+
+private:
+  void allowSharedBytes(const Kernel &kernel, int64_t size) const;
+
+  Resource<cuda::Module, &cuda::Driver::moduleUnload> module{driver};
+  std::deque<Kernel> kernels;
+  std::deque<DeviceBuffer> parameterBuffers;
+  mutable std::mutex limitMutex;
+};
+
+class GPUExecutor final : public Executor {
+public:
+  explicit GPUExecutor(const GPUDevice &device);
+
+  int32_t execute(const Request &request) override;
+
+private:
+  static void launch(const abi::Call *call, const abi::Launch *launch);
+  void uploadInputs(const Request &request);
+  void download(std::span<std::byte> target, const void *source);
+
+  const GPUDevice &device;
+  const cuda::Driver &driver = device.driver;
+  Resource<cuda::Stream, &cuda::Driver::streamDestroy> stream{driver};
+  std::deque<DeviceBuffer> inputBuffers, outputBuffers;
+  DeviceBuffer workspace{driver}, failedCheck{driver};
+  std::vector<const void *> inputs;
+  std::vector<void *> outputs, kernelArguments;
+  /// Kept for later, since an exception cannot pass through compiled code.
+  std::exception_ptr launchFailure;
+};
+
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// GPUDevice
+//===----------------------------------------------------------------------===//
+
+GPUDevice::GPUDevice(const std::filesystem::path &folder,
+                     const Manifest &manifest,
+                     std::span<const TensorView> tensors, bool emulate)
+    : driver(cuda::Driver::get(emulate)) {
+  driver.check(driver.makeCurrent(), "use the GPU");
+  auto load = [&](const char *name) {
+    return driver.moduleLoadData(&module.handle,
+                                 File(folder / name).readAll().c_str());
+  };
+  cuda::Result result = load(kCubinFile);
+  if (result == cuda::kNoBinaryForGPU)
+    result = load(kPtxFile);
+  driver.check(result, "load kernels for " + manifest.target + " on this GPU");
+
+  for (const std::string &name : manifest.kernels) {
+    Kernel &kernel = kernels.emplace_back();
+    kernel.name = name;
+    driver.check(
+        driver.moduleGetFunction(&kernel.function, module.handle, name.c_str()),
+        "find the kernel '" + name + "'");
+  }
+
+  for (const TensorView &tensor : tensors) {
+    DeviceBuffer &buffer = parameterBuffers.emplace_back(driver);
+    int64_t size = tensor.getByteSize();
+    parameters.push_back(buffer.reserve(size));
+    if (size)
+      driver.check(driver.memcpyHtoD(buffer.handle, tensor.data, size),
+                   "copy the weights to the GPU");
+  }
+}
+
+std::unique_ptr<Executor> GPUDevice::createExecutor(int) const {
+  return std::make_unique<GPUExecutor>(*this);
+}
+
+/// A kernel gets more than 48 KiB of shared memory only by asking beforehand.
+void GPUDevice::allowSharedBytes(const Kernel &kernel, int64_t size) const {
+  if (size <= kernel.sharedBytesLimit)
+    return;
+  std::lock_guard lock(limitMutex);
+  size = std::max<int64_t>(size, kernel.sharedBytesLimit);
+  driver.check(driver.funcSetAttribute(kernel.function,
+                                       cuda::kMaxDynamicSharedBytes, size),
+               "give the kernel '" + kernel.name + "' " + std::to_string(size) +
+                   " bytes of shared memory");
+  kernel.sharedBytesLimit = size;
+}
+
+void GPUDevice::launch(const abi::Launch &launch, void **arguments,
+                       cuda::Stream stream) const {
+  const Kernel &kernel = kernels.at(launch.kernel);
+  if (std::ranges::count(launch.grid, 0))
+    return;
+  auto [x, y, z] = launch.grid;
+  if (x > INT32_MAX || y > UINT16_MAX || z > UINT16_MAX)
+    throw Error("these inputs are too large for the kernel '", kernel.name,
+                "': its grid would be ", formatShape(launch.grid));
+
+  allowSharedBytes(kernel, launch.sharedBytes);
+  if (cuda::Result result = driver.launchKernel(
+          kernel.function, x, y, z, launch.threadsPerBlock, 1, 1,
+          launch.sharedBytes, stream, arguments, nullptr))
+    driver.check(result, "launch the kernel '" + kernel.name + "'");
+}
+
+//===----------------------------------------------------------------------===//
+// GPUExecutor
+//===----------------------------------------------------------------------===//
+
+GPUExecutor::GPUExecutor(const GPUDevice &device) : device(device) {
+  driver.check(driver.makeCurrent(), "use the GPU");
+  // With no flags, the stream waits for the weights on the default stream.
+  driver.check(driver.streamCreate(&stream.handle, 0), "create a stream");
+}
+
+void GPUExecutor::launch(const abi::Call *call, const abi::Launch *launch) {
+  auto &self = *static_cast<GPUExecutor *>(call->context);
+  if (self.launchFailure)
+    return;
+  try {
+    self.kernelArguments.clear();
+    for (const int64_t &argument :
+         std::span(launch->arguments, launch->numArguments))
+      self.kernelArguments.push_back(const_cast<int64_t *>(&argument));
+    self.device.launch(*launch, self.kernelArguments.data(),
+                       self.stream.handle);
+  } catch (...) {
+    self.launchFailure = std::current_exception();
+  }
+}
+
+void GPUExecutor::uploadInputs(const Request &request) {
+  inputs.clear();
+  for (const TensorView *input : request.inputs) {
+    if (inputs.size() == inputBuffers.size())
+      inputBuffers.emplace_back(driver);
+    DeviceBuffer &buffer = inputBuffers[inputs.size()];
+    int64_t size = input->getByteSize();
+    inputs.push_back(buffer.reserve(size));
+    if (size)
+      driver.check(driver.memcpyHtoDAsync(buffer.handle, input->data, size,
+                                          stream.handle),
+                   "copy an input to the GPU");
+  }
+}
+
+void GPUExecutor::download(std::span<std::byte> target, const void *source) {
+  if (!target.empty())
+    driver.check(driver.memcpyDtoHAsync(target.data(),
+                                        reinterpret_cast<cuda::Address>(source),
+                                        target.size(), stream.handle),
+                 "run the model");
+}
+
+int32_t GPUExecutor::execute(const Request &request) {
+  driver.check(driver.makeCurrent(), "use the GPU");
+  outputs.clear();
+  for (std::span<std::byte> output : request.outputs) {
+    if (outputs.size() == outputBuffers.size())
+      outputBuffers.emplace_back(driver);
+    outputs.push_back(outputBuffers[outputs.size()].reserve(output.size()));
+  }
+  int32_t status = 0;
+  abi::Call call{.symbols = request.symbols.data(),
+                 .outputs = outputs.data(),
+                 .parameters = device.parameters.data(),
+                 .workspace = workspace.reserve(request.workspaceBytes),
+                 .failedCheck = static_cast<int32_t *>(
+                     failedCheck.reserve(sizeof(status))),
+                 .numThreads = 1,
+                 .launch = launch,
+                 .context = this};
+
+  try {
+    uploadInputs(request);
+    call.inputs = inputs.data();
+    driver.check(driver.memsetD8Async(failedCheck.handle, 0, sizeof(status),
+                                      stream.handle),
+                 "run the model");
+    request.function(&call);
+    if (launchFailure)
+      std::rethrow_exception(std::exchange(launchFailure, nullptr));
+    for (size_t i = 0; i < outputs.size(); ++i)
+      download(request.outputs[i], outputs[i]);
+    download(std::as_writable_bytes(std::span(&status, 1)), call.failedCheck);
+  } catch (...) {
+    // Queued copies must not outlive the caller's memory.
+    driver.streamSynchronize(stream.handle);
+    throw;
+  }
+  driver.check(driver.streamSynchronize(stream.handle), "run the model");
+  return status;
+}
+
+std::unique_ptr<Device> sparse_opt::createGPUDevice(
+    const std::filesystem::path &folder, const Manifest &manifest,
+    std::span<const TensorView> parameters, bool emulate) {
+  return std::make_unique<GPUDevice>(folder, manifest, parameters, emulate);
+}

@@ -1,0 +1,151 @@
+//===- sparse-run.cpp - Runs a compiled model -----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "sparse-opt/Runtime/AtomicOutput.h"
+#include "sparse-opt/Runtime/Error.h"
+#include "sparse-opt/Runtime/Model.h"
+#include "sparse-opt/Runtime/Safetensors.h"
+
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <cstdio>
+#include <getopt.h>
+#include <optional>
+
+using namespace sparse_opt;
+
+static constexpr char kUsage[] =
+    R"(usage: sparse-run DIR --input FILE --output FILE [options]
+
+Runs the model that sparse-compile wrote to DIR. Both files are safetensors,
+keyed by the names of the model's inputs and outputs.
+
+  --threads N   use N threads (default: one for each available processor)
+  --repeat N    run N times and print the median time
+  --emulate     run a GPU model on the emulator, and print counts, not times
+  --entry NAME  run this entry point (default: the only one, or main)
+  --help        print this text
+)";
+
+namespace {
+struct Options {
+  std::string folder, input, output, entryPoint;
+  int numThreads = 0;
+  std::optional<int> repeat;
+  bool emulate = false;
+  bool help = false;
+};
+} // namespace
+
+static int parseCount(std::string_view flag, std::string_view text, int limit) {
+  int value = 0;
+  const char *end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, value).ptr != end || value < 1 ||
+      value > limit)
+    throw Error(flag, " takes a number from 1 to ", limit, ", not '", text,
+                "'");
+  return value;
+}
+
+static Options parseOptions(int argc, char **argv) {
+  static constexpr option kFlags[] = {
+      {"input", required_argument, nullptr, 'i'},
+      {"output", required_argument, nullptr, 'o'},
+      {"threads", required_argument, nullptr, 't'},
+      {"repeat", required_argument, nullptr, 'r'},
+      {"entry", required_argument, nullptr, 'n'},
+      {"emulate", no_argument, nullptr, 'e'},
+      {"help", no_argument, nullptr, 'h'},
+      {}};
+
+  Options options;
+  while (true) {
+    int flag = getopt_long(argc, argv, ":i:o:h", kFlags, nullptr);
+    if (flag == -1)
+      break;
+    switch (flag) {
+    case 'i':
+      options.input = optarg;
+      break;
+    case 'o':
+      options.output = optarg;
+      break;
+    case 't':
+      options.numThreads =
+          parseCount("--threads", optarg, ExecutionContext::kMaxThreads);
+      break;
+    case 'r':
+      options.repeat = parseCount("--repeat", optarg, 100'000'000);
+      break;
+    case 'n':
+      options.entryPoint = optarg;
+      break;
+    case 'e':
+      options.emulate = true;
+      break;
+    case 'h':
+      options.help = true;
+      return options;
+    case ':':
+      throw Error(argv[optind - 1], " needs a value");
+    default:
+      throw Error("cannot understand '", argv[optind - 1], "'; see --help");
+    }
+  }
+  if (argc - optind != 1)
+    throw Error("expected one model folder; see --help");
+  if (options.input.empty() || options.output.empty())
+    throw Error("both --input and --output are required; see --help");
+  options.folder = argv[optind];
+  return options;
+}
+
+static double getMedian(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+static void run(const Options &options) {
+  AtomicOutput output(options.output, AtomicOutput::Kind::File);
+  SafetensorsFile inputs(options.input);
+  Model model(options.folder, {.emulate = options.emulate});
+  ExecutionContext context(model, options.numThreads);
+
+  using Clock = std::chrono::steady_clock;
+  Results results;
+  std::vector<double> milliseconds(options.repeat.value_or(1));
+  for (double &time : milliseconds) {
+    Clock::time_point start = Clock::now();
+    context.run(inputs.getTensors(), results, options.entryPoint);
+    time =
+        std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+  }
+  writeSafetensors(output.getPath(), results.getTensors());
+  output.commit();
+
+  if (options.emulate)
+    std::printf("emulated runs: %zu\n%s", milliseconds.size(),
+                model.getEmulatorCounts().c_str());
+  else if (options.repeat)
+    std::printf("median time: %.4f ms\n", getMedian(milliseconds));
+}
+
+int main(int argc, char **argv) {
+  try {
+    Options options = parseOptions(argc, argv);
+    if (options.help)
+      std::fputs(kUsage, stdout);
+    else
+      run(options);
+    return 0;
+  } catch (const std::bad_alloc &) {
+    std::fputs("sparse-run: error: out of memory\n", stderr);
+  } catch (const std::exception &error) {
+    std::fprintf(stderr, "sparse-run: error: %s\n", error.what());
+  }
+  return 1;
+}
