@@ -9,3 +9,4 @@ function(add_sparse_opt_unittest name)
     RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
+add_subdirectory(Runtime)
