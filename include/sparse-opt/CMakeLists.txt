@@ -1,4 +1,5 @@
+add_subdirectory(Codegen/Fusion)
+add_subdirectory(Codegen/GPU)
 add_subdirectory(Conversion)
 add_subdirectory(Dialect/ASP/IR)
 add_subdirectory(Dialect/ASP/Transforms)
-add_subdirectory(Codegen/Fusion)

@@ -93,3 +93,20 @@ Attribute PatternAttr::parse(AsmParser &parser, Type) {
 void PatternAttr::print(AsmPrinter &printer) const {
   printer << '<' << str() << '>';
 }
+
+LogicalResult GPUTileAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                  int64_t features, int64_t tokens,
+                                  int64_t warpFeatures, int64_t warpTokens,
+                                  int64_t stages) {
+  for (int64_t size : {features, tokens, warpFeatures, warpTokens})
+    if (size < 16 || size > 256 || !llvm::isPowerOf2_64(size))
+      return emitError() << "a tile's sizes are powers of two from 16 to 256, "
+                            "but got "
+                         << size;
+  if (warpFeatures > features || warpTokens > tokens ||
+      features * tokens > 32 * warpFeatures * warpTokens)
+    return emitError() << "a tile is divided among 1 to 32 warps";
+  if (stages < 2 || stages > 8)
+    return emitError() << "a tile has 2 to 8 stages, but got " << stages;
+  return success();
+}

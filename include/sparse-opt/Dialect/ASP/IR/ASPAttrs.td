@@ -75,4 +75,44 @@ def ASP_CPUScheduleAttr : ASP_Attr<"CPUSchedule", "cpu_schedule"> {
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
+def ASP_GPUTileAttr : ASP_Attr<"GPUTile", "gpu_tile"> {
+  let summary = "The part of a product that one block of GPU threads computes";
+  let description = [{
+    A block computes `features` by `tokens` results, and each of its warps
+    `warpFeatures` by `warpTokens` of those. Shared memory holds `stages` slices
+    of the reduction: one in use, and the others on their way.
+  }];
+  let parameters = (ins "int64_t":$features, "int64_t":$tokens,
+                        "int64_t":$warpFeatures, "int64_t":$warpTokens,
+                        "int64_t":$stages);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let extraClassDeclaration = [{
+    int64_t getNumWarps() const {
+      return getFeatures() / getWarpFeatures() * getTokens() / getWarpTokens();
+    }
+  }];
+  let genVerifyDecl = 1;
+}
+
+def ASP_GPUScheduleAttr : ASP_Attr<"GPUSchedule", "gpu_schedule"> {
+  let summary = "How a product is computed on a GPU";
+  let description = [{
+    There is a kernel for each of the `tiles`. A launch takes the first tile
+    that its tokens fill more than half and that gives at least `minBlocks`
+    blocks, or else the last. A `sparse` kernel runs on sparse tensor cores.
+
+    ```mlir
+    #asp.gpu_schedule<sparse = true, minBlocks = 96, tiles = [
+        <features = 64, tokens = 64, warpFeatures = 32, warpTokens = 32,
+         stages = 4>]>
+    ```
+  }];
+  let parameters = (ins "bool":$sparse, "int64_t":$minBlocks,
+                        ArrayRefParameter<"GPUTileAttr">:$tiles);
+  let assemblyFormat = [{
+    `<` `sparse` `=` $sparse `,` `minBlocks` `=` $minBlocks `,`
+    `tiles` `=` ` ` `[` $tiles `]` `>`
+  }];
+}
+
 #endif // SPARSE_OPT_DIALECT_ASP_IR_ASPATTRS_TD

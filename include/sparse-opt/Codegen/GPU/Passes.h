@@ -1,0 +1,38 @@
+//===- Passes.h - The GPU back end ------------------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_CODEGEN_GPU_PASSES_H
+#define SPARSE_OPT_CODEGEN_GPU_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+#include "mlir/Pass/PassOptions.h"
+
+namespace mlir::asp {
+
+#define GEN_PASS_DECL
+#include "sparse-opt/Codegen/GPU/Passes.h.inc"
+
+struct LowerToGPUOptions : PassPipelineOptions<LowerToGPUOptions> {
+  Option<std::string> precision{
+      *this, "precision",
+      llvm::cl::desc("The operand type of products, f16 or bf16; by default "
+                     "they keep theirs")};
+  Option<std::string> chip{*this, "chip",
+                           llvm::cl::desc("The GPU architecture"),
+                           llvm::cl::init("sm_80")};
+};
+
+/// Adds the passes that turn entry points on tensors into host functions and
+/// one `gpu.module`, both in the LLVM dialect.
+void buildLowerToGPUPipeline(OpPassManager &pm,
+                             const LowerToGPUOptions &options);
+
+/// Registers these passes, and the pipeline as `--asp-lower-to-gpu`.
+void registerGPUPasses();
+
+} // namespace mlir::asp
+
+#endif // SPARSE_OPT_CODEGEN_GPU_PASSES_H

@@ -1,0 +1,51 @@
+//===- Passes.td - Passes of the GPU back end --------------*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_CODEGEN_GPU_PASSES_TD
+#define SPARSE_OPT_CODEGEN_GPU_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def ScheduleGPUPass : Pass<"asp-schedule-gpu", "::mlir::ModuleOp"> {
+  let summary = "Choose tiles for products and pack their weights";
+  let description = [{
+    Runs after fusion. Gives each `asp.masked_matmul` an `#asp.gpu_schedule`,
+    unless it has one. A product of static shape gets the one tile that suits
+    it; otherwise the choice among a few is left to the launch.
+
+    A frozen weight is replaced by its fragments, in the order in which tensor
+    cores take them. With the pattern 2:4, only the kept half and its positions
+    are stored, and the kernel is sparse.
+
+    Products and attention that tensor cores cannot compute are reported.
+  }];
+  let dependentDialects = ["::mlir::asp::ASPDialect"];
+}
+
+def GenerateGPUKernelsPass
+    : Pass<"asp-generate-gpu-kernels", "::mlir::ModuleOp"> {
+  let summary = "Write device code and a launcher for each kernel";
+  let description = [{
+    Runs after `--asp-outline-kernels`. Creates one `gpu.module` with a function
+    for each kernel, or for each tile of a product's schedule. A kernel's
+    launcher chooses among its functions and hands the grid to the runtime.
+  }];
+  let options = [
+    Option<"chip", "chip", "std::string", /*default=*/"\"sm_80\"",
+           "The GPU architecture">
+  ];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::gpu::GPUDialect",
+    "::mlir::LLVM::LLVMDialect",
+    "::mlir::math::MathDialect",
+    "::mlir::NVVM::NVVMDialect",
+    "::mlir::scf::SCFDialect",
+    "::mlir::vector::VectorDialect"
+  ];
+}
+
+#endif // SPARSE_OPT_CODEGEN_GPU_PASSES_TD
