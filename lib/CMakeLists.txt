@@ -1,2 +1,5 @@
+add_subdirectory(Compression)
+add_subdirectory(Conversion)
 add_subdirectory(Dialect/ASP/IR)
+add_subdirectory(Dialect/ASP/Transforms)
 add_subdirectory(Runtime)

@@ -7,7 +7,9 @@
 #ifndef SPARSE_OPT_INITALL_H
 #define SPARSE_OPT_INITALL_H
 
+#include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Passes.h"
 
 namespace mlir::asp {
 
@@ -19,6 +21,8 @@ inline void registerDialects(DialectRegistry &registry) {
 /// Makes our passes and pipelines available by name.
 inline void registerPasses() {
   // Sorted by name.
+  registerASPConversionPasses();
+  registerASPPasses();
 }
 
 } // namespace mlir::asp

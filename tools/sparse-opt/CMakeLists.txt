@@ -1,4 +1,6 @@
 add_sparse_opt_tool(sparse-opt sparse-opt.cpp
   LINK_LIBS
+  SparseOptConversion
   SparseOptDialect
+  SparseOptTransforms
 )

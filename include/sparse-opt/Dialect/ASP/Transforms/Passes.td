@@ -29,8 +29,8 @@ def PrunePass : Pass<"asp-prune", "::mlir::ModuleOp"> {
     over different dimensions, or if the reduction is shorter than M. A weight
     that is already pruned to the pattern is left as it is.
 
-    A weight that is not finite, an exclusion that matches no weight, and a run
-    that leaves every weight dense are errors.
+    A weight that is not finite, an exclusion that matches no parameter, and a
+    run that leaves every weight dense are errors.
   }];
   let options = [
     Option<"pattern", "pattern", "std::string", [{"2:4"}],

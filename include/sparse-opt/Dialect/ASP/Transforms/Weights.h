@@ -1,0 +1,52 @@
+//===- Weights.h - Weights and their users ----------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// What happens to a weight is decided once for each parameter, over all of its
+// users. These utilities gather them.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_DIALECT_ASP_TRANSFORMS_WEIGHTS_H
+#define SPARSE_OPT_DIALECT_ASP_TRANSFORMS_WEIGHTS_H
+
+#include "sparse-opt/Compression/WeightView.h"
+#include "sparse-opt/Dialect/ASP/IR/ASP.h"
+
+namespace mlir::asp {
+
+/// Follows `tensor` back through a few ops that transform just one tensor, such
+/// as casts, slices, reshapes and masks.
+Value getWeightOrigin(Value tensor);
+
+/// A parameter that the weight of some product comes from.
+struct Weight {
+  ParamOp param;
+  /// The products whose weight is the parameter itself.
+  SmallVector<MaskedMatmulOp> products;
+  /// An op that uses its elements in any other way, or null.
+  Operation *otherUser = nullptr;
+
+  /// Why the weight cannot have groups of `groupSize`, if there is a reason.
+  std::optional<std::string> findObstacle(unsigned groupSize) const;
+
+  /// Shows `bytes`, which have the parameter's type, as rows along the
+  /// dimension that groups run along. There must be no obstacle.
+  sparse_opt::WeightView getView(ArrayRef<char> bytes) const;
+
+  /// Whether a pattern other than the dense one is recorded.
+  bool isSparse() const;
+  /// Records `pattern` on the parameter and promises it to the products.
+  void recordPattern(PatternAttr pattern, StringRef method);
+  void recordDense(const Twine &reason);
+};
+
+/// All weights under `root`, in the order of their first product.
+SmallVector<Weight> collectWeights(Operation *root,
+                                   SymbolTableCollection &symbols);
+
+} // namespace mlir::asp
+
+#endif // SPARSE_OPT_DIALECT_ASP_TRANSFORMS_WEIGHTS_H

@@ -1,0 +1,4 @@
+add_sparse_opt_library(SparseOptCompression
+  Masks.cpp
+  WeightView.cpp
+)

@@ -1,0 +1,99 @@
+//===- ConvertASPToLinalg.cpp - Leaves the asp dialect --------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "sparse-opt/Conversion/Passes.h"
+#include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MLProgram/IR/MLProgram.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
+namespace mlir::asp {
+#define GEN_PASS_DEF_CONVERTASPTOLINALGPASS
+#include "sparse-opt/Conversion/Passes.h.inc"
+} // namespace mlir::asp
+
+using namespace mlir;
+using namespace mlir::asp;
+
+/// The value of `param` in a form that upstream can translate to LLVM IR, which
+/// a resource of scalars or of elements narrower than a byte is not.
+static ElementsAttr getTranslatableValue(ParamOp param) {
+  auto resource = dyn_cast<DenseResourceElementsAttr>(param.getValue());
+  if (!resource)
+    return param.getValue();
+  RankedTensorType type = param.getTensorType();
+  ArrayRef<char> bytes = resource.getData();
+  if (type.getElementType().isInteger(1))
+    return DenseElementsAttr::get(type, llvm::to_vector_of<bool>(bytes));
+  if (type.getNumElements() <= 1 || type.getElementType().isIndex() ||
+      type.getElementTypeBitWidth() < CHAR_BIT)
+    return DenseElementsAttr::getFromRawBuffer(type, bytes);
+  return resource;
+}
+
+static void lowerRead(RewriterBase &rewriter, ReadOp read, ParamOp param) {
+  if (!param.getIsMutable()) {
+    rewriter.replaceOpWithNewOp<arith::ConstantOp>(
+        read, cast<TypedAttr>(param.getValue()));
+    return;
+  }
+  // A bufferised load aliases the global, so a later store would show through.
+  Value loaded = ml_program::GlobalLoadOp::create(
+      rewriter, read.getLoc(), read.getType(), read.getParamAttr());
+  rewriter.replaceOpWithNewOp<bufferization::AllocTensorOp>(
+      read, param.getTensorType(), /*dynamicSizes=*/ValueRange(), loaded);
+}
+
+static void lowerParam(RewriterBase &rewriter, ParamOp param) {
+  rewriter.setInsertionPoint(param);
+  if (param.getIsMutable())
+    ml_program::GlobalOp::create(rewriter, param.getLoc(), param.getSymName(),
+                                 param.getType(), /*is_mutable=*/true,
+                                 param.getValue(),
+                                 rewriter.getStringAttr("private"));
+  rewriter.eraseOp(param);
+}
+
+namespace {
+struct ConvertASPToLinalgPass
+    : asp::impl::ConvertASPToLinalgPassBase<ConvertASPToLinalgPass> {
+  void runOnOperation() override {
+    SmallVector<ParamOp> params;
+    getOperation().walk([&](ParamOp param) { params.push_back(param); });
+    for (ParamOp param : params) {
+      if (isa_and_present<PackedAttr>(param.getTensorType().getEncoding())) {
+        param.emitOpError("is packed for a kernel, so it has no reference "
+                          "lowering");
+        return signalPassFailure();
+      }
+      param.setValueAttr(getTranslatableValue(param));
+    }
+
+    IRRewriter rewriter(&getContext());
+    SymbolTableCollection symbols;
+    getOperation().walk([&](Operation *op) {
+      rewriter.setInsertionPoint(op);
+      if (auto read = dyn_cast<ReadOp>(op)) {
+        lowerRead(rewriter, read,
+                  symbols.lookupNearestSymbolFrom<ParamOp>(
+                      read, read.getParamAttr()));
+      } else if (auto assign = dyn_cast<AssignOp>(op)) {
+        rewriter.replaceOpWithNewOp<ml_program::GlobalStoreOp>(
+            assign, assign.getParamAttr(), assign.getValue());
+      } else if (isa_and_present<ASPDialect>(op->getDialect()) &&
+                 !isa<ParamOp, YieldOp>(op) &&
+                 failed(lowerToLinalg(rewriter, op))) {
+        op->emitOpError("has no reference lowering");
+        signalPassFailure();
+      }
+    });
+    for (ParamOp param : params)
+      lowerParam(rewriter, param);
+  }
+};
+} // namespace

@@ -1,0 +1,154 @@
+//===- Weights.cpp - Weights and their users ------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "sparse-opt/Dialect/ASP/Transforms/Weights.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::asp;
+using sparse_opt::FloatFormat;
+
+/// The only tensor whose elements `op` transforms, or null.
+static Value getOnlySource(Operation *op) {
+  if (auto masking = dyn_cast<ElementwiseMulOp>(op))
+    return masking.getInput();
+  auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op);
+  SmallVector<Value> sources = destinationStyle
+                                   ? destinationStyle.getDpsInputs()
+                                   : SmallVector<Value>(op->getOperands());
+  llvm::erase_if(sources, [](Value source) {
+    return !isa<RankedTensorType>(source.getType());
+  });
+  return sources.size() == 1 ? sources.front() : Value();
+}
+
+Value asp::getWeightOrigin(Value tensor) {
+  // The bound keeps passes linear on a long chain of activations.
+  constexpr int maxSteps = 16;
+  for (int step = 0; step < maxSteps && tensor.getDefiningOp(); ++step) {
+    Value source = getOnlySource(tensor.getDefiningOp());
+    if (!source)
+      break;
+    tensor = source;
+  }
+  return tensor;
+}
+
+static std::optional<FloatFormat> getFormat(Type type) {
+  if (type.isF16())
+    return FloatFormat::F16;
+  if (type.isBF16())
+    return FloatFormat::BF16;
+  if (type.isF32())
+    return FloatFormat::F32;
+  if (type.isF64())
+    return FloatFormat::F64;
+  return std::nullopt;
+}
+
+/// The longest dimension of the weight among `loops`; the last of equals.
+static std::optional<size_t> findLongestAxis(MaskedMatmulOp op,
+                                             ArrayRef<unsigned> loops) {
+  ArrayRef<int64_t> shape = op.getWeight().getType().getShape();
+  AffineMap map = op.getWeightMap();
+  std::optional<size_t> longest;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    if (llvm::is_contained(loops, map.getDimPosition(axis)) &&
+        (!longest || shape[axis] >= shape[*longest]))
+      longest = axis;
+  return longest;
+}
+
+/// The dimension of the weight that groups run along.
+static std::optional<size_t> getGroupAxis(MaskedMatmulOp op) {
+  if (std::optional<uint64_t> loop = op.getGroupDim())
+    return findLongestAxis(op, static_cast<unsigned>(*loop));
+  return findLongestAxis(op, op.classifyLoops().reduction);
+}
+
+std::optional<std::string> Weight::findObstacle(unsigned groupSize) const {
+  RankedTensorType type = ParamOp(param).getTensorType();
+  if (products.empty())
+    return "it is transformed before it reaches a product";
+  if (type.getEncoding())
+    return "it is already encoded";
+  if (!getFormat(type.getElementType()))
+    return llvm::formatv("its element type is {0}", type.getElementType());
+  if (type.getNumElements() == 0)
+    return "it has no elements";
+  if (!llvm::all_equal(llvm::map_to_vector(products, getGroupAxis)))
+    return "its products sum over different dimensions";
+  std::optional<size_t> axis = getGroupAxis(products.front());
+  int64_t length = axis ? type.getDimSize(*axis) : 1;
+  if (length < groupSize)
+    return llvm::formatv("its reduction of {0} is shorter than a group of {1}",
+                         length, groupSize);
+  return std::nullopt;
+}
+
+sparse_opt::WeightView Weight::getView(ArrayRef<char> bytes) const {
+  MaskedMatmulOp product = products.front();
+  RankedTensorType type = product.getWeight().getType();
+  return {std::as_bytes(std::span(bytes)), *getFormat(type.getElementType()),
+          type.getShape(), *getGroupAxis(product),
+          findLongestAxis(product, product.classifyLoops().features)};
+}
+
+bool Weight::isSparse() const {
+  PatternAttr pattern = ParamOp(param).getPatternAttr();
+  return pattern && !pattern.isDense();
+}
+
+void Weight::recordPattern(PatternAttr pattern, StringRef method) {
+  param.setPatternAttr(pattern);
+  param.setMethod(method);
+  param.removeReasonAttr();
+  for (MaskedMatmulOp product : products) {
+    product.setPatternAttr(pattern);
+    if (pattern.isGrouped())
+      product.setGroupDim(
+          product.getWeightMap().getDimPosition(*getGroupAxis(product)));
+  }
+}
+
+void Weight::recordDense(const Twine &reason) {
+  param.setPatternAttr(PatternAttr::getDense(param.getContext()));
+  param.removeMethodAttr();
+  param.setReason(reason.str());
+}
+
+SmallVector<Weight> asp::collectWeights(Operation *root,
+                                        SymbolTableCollection &symbols) {
+  auto getParam = [&](ReadOp read) {
+    return symbols.lookupNearestSymbolFrom<ParamOp>(read, read.getParamAttr());
+  };
+  llvm::MapVector<ParamOp, Weight> weights;
+  root->walk([&](MaskedMatmulOp product) {
+    auto read = getWeightOrigin(product.getWeight()).getDefiningOp<ReadOp>();
+    if (!read)
+      return;
+    ParamOp param = getParam(read);
+    Weight &weight = weights.try_emplace(param, Weight{param}).first->second;
+    if (product.getWeight() == read.getResult())
+      weight.products.push_back(product);
+  });
+
+  root->walk([&](ReadOp read) {
+    auto *entry = weights.find(getParam(read));
+    if (entry == weights.end())
+      return;
+    for (OpOperand &use : read->getUses()) {
+      auto product = dyn_cast<MaskedMatmulOp>(use.getOwner());
+      if (product ? &use != &product.getWeightMutable()
+                  : !isa<tensor::DimOp>(use.getOwner()))
+        entry->second.otherUser = use.getOwner();
+    }
+  });
+  return llvm::to_vector(llvm::make_second_range(weights));
+}
