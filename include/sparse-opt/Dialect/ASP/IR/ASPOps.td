@@ -137,10 +137,21 @@ def ASP_ElementwiseMulOp : ASP_Op<"elementwise_mul", [
 class ASP_ComputeOp<string mnemonic, list<Trait> traits = []>
     : ASP_Op<mnemonic, traits # [
         DestinationStyleOpInterface, AllTypesMatch<["init", "result"]>,
+        InferTypeOpInterface,
         DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface,
                                   ["reifyResultShapes"]>]> {
   let results = (outs AnyRankedTensor:$result);
   code commonClassDeclaration = [{
+    // The generated inference miscounts operands that follow optional ones.
+    static LogicalResult inferReturnTypes(
+        MLIRContext *, std::optional<Location>, ValueRange operands,
+        DictionaryAttr, OpaqueProperties, RegionRange,
+        SmallVectorImpl<Type> &types) {
+      if (operands.empty())
+        return failure();
+      types.push_back(operands.back().getType());
+      return success();
+    }
     MutableOperandRange getDpsInitsMutable() { return getInitMutable(); }
     ArrayRef<int64_t> getShape(OpOperand *operand) {
       return cast<ShapedType>(operand->get().getType()).getShape();
