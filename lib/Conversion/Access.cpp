@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
+#include "llvm/ADT/SmallBitVector.h"
 
 using namespace mlir;
 using namespace mlir::asp;
@@ -60,7 +61,9 @@ bool asp::hasSimpleAccesses(linalg::LinalgOp op) {
 linalg::LinalgOp asp::getElementwiseProducer(Value tensor) {
   auto op = tensor.getDefiningOp<linalg::LinalgOp>();
   if (op && op.getNumReductionLoops() == 0 && hasSimpleAccesses(op) &&
-      op.getIndexingMapMatchingResult(cast<OpResult>(tensor)).isPermutation())
+      getUnusedDimsBitVector(
+          op.getIndexingMapMatchingResult(cast<OpResult>(tensor)))
+          .none())
     return op;
   return {};
 }

@@ -149,7 +149,8 @@ static std::optional<Attention> matchAttention(MaskedMatmulOp op) {
 
 /// Follows `result` through the transposes that are its only use, and appends
 /// them to `chain`.
-static Access skipResultTransposes(Access result, SmallVectorImpl<Operation *> &chain) {
+static Access skipResultTransposes(Access result,
+                                   SmallVectorImpl<Operation *> &chain) {
   while (Operation *user = getOnlyDataUser(result.tensor)) {
     if (user->getNumResults() != 1 ||
         user->getBlock() != result.tensor.getParentBlock() ||
