@@ -8,6 +8,7 @@
 #define SPARSE_OPT_INITALL_H
 
 #include "sparse-opt/Conversion/Passes.h"
+#include "sparse-opt/Codegen/Common/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Passes.h"
 
@@ -23,6 +24,7 @@ inline void registerPasses() {
   // Sorted by name.
   registerASPConversionPasses();
   registerASPPasses();
+  registerCodegenCommonPasses();
 }
 
 } // namespace mlir::asp

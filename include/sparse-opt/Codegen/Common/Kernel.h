@@ -32,7 +32,7 @@ public:
   explicit Kernel(func::FuncOp function) : function(function) {}
 
   static constexpr StringLiteral kAttrName = "asp.kernel";
-  static SmallVector<Kernel> collect(ModuleOp module);
+  static std::vector<Kernel> collect(ModuleOp module);
 
   func::FuncOp getFunction() const { return function; }
   StringRef getName() const { return getFunction().getSymName(); }

@@ -27,6 +27,9 @@ struct PayloadPosition {
 /// Whether `emitPayload` can evaluate `payload` on vectors.
 bool isVectorizable(Block &payload);
 
+/// Whether `emitGenericPoint` can run lanes along the parallel loop `loop`.
+bool isVectorizable(linalg::GenericOp op, unsigned loop);
+
 /// Emits the payload of a generic or the epilogue of a product, and returns
 /// what it yields. Each input is a scalar or a vector, and may be null if it is
 /// unused. An op works on vectors only if one of its operands is a vector, so

@@ -1,0 +1,17 @@
+add_sparse_opt_mlir_library(SparseOptCodegenCommon
+  CodeBuilder.cpp
+  Kernel.cpp
+  LowerEntryPoints.cpp
+  LowerToLLVM.cpp
+  MemoryPlan.cpp
+  OutlineKernels.cpp
+  Payload.cpp
+  Program.cpp
+  SharedLibrary.cpp
+  Weights.cpp
+
+  LINK_LIBS
+  SparseOptDialect
+)
+set_source_files_properties(SharedLibrary.cpp PROPERTIES
+  COMPILE_DEFINITIONS SPARSE_OPT_LLVM_TOOLS_DIR="${LLVM_TOOLS_BINARY_DIR}")
