@@ -9,6 +9,7 @@
 
 #include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Codegen/Common/Passes.h"
+#include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Passes.h"
 
@@ -25,6 +26,7 @@ inline void registerPasses() {
   registerASPConversionPasses();
   registerASPPasses();
   registerCodegenCommonPasses();
+  registerFusionPasses();
 }
 
 } // namespace mlir::asp

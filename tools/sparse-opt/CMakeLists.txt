@@ -4,4 +4,5 @@ add_sparse_opt_tool(sparse-opt sparse-opt.cpp
   SparseOptCodegenCommon
   SparseOptDialect
   SparseOptTransforms
+  SparseOptFusion
 )

@@ -58,7 +58,6 @@ def LegalizeForKernelsPass
     "::mlir::asp::ASPDialect",
     "::mlir::linalg::LinalgDialect",
     "::mlir::math::MathDialect",
-    "::mlir::scf::SCFDialect",
     "::mlir::tensor::TensorDialect"
   ];
 }

@@ -1,0 +1,36 @@
+//===- Patterns.h - The parts of the fusion passes --------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_LIB_CODEGEN_FUSION_PATTERNS_H
+#define SPARSE_OPT_LIB_CODEGEN_FUSION_PATTERNS_H
+
+#include "sparse-opt/Dialect/ASP/IR/ASP.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace mlir::asp {
+
+/// Gives `op` the form that kernels take, or replaces it by its reference
+/// lowering.
+LogicalResult legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
+                              SymbolTableCollection &symbols);
+LogicalResult legalizeAttention(RewriterBase &rewriter, AttentionOp op);
+
+/// Rewrites the `tensor` ops that move or create data as generics.
+void populateTensorToGenericPatterns(RewritePatternSet &patterns);
+
+/// Folds transposes, broadcasts and truncations into attention and norms.
+void populateLayerFoldingPatterns(RewritePatternSet &patterns);
+
+/// Whether `op` only does arithmetic on elements, as an epilogue may.
+bool isPlainArithmetic(linalg::GenericOp op);
+
+/// Moves plain arithmetic on the result of a product into its epilogue.
+void populateEpilogueFusionPatterns(RewritePatternSet &patterns);
+
+} // namespace mlir::asp
+
+#endif // SPARSE_OPT_LIB_CODEGEN_FUSION_PATTERNS_H

@@ -1,0 +1,49 @@
+//===- Pipeline.cpp - The pipeline that forms kernels ---------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "sparse-opt/Codegen/Fusion/Passes.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Pass/PassRegistry.h"
+#include "mlir/Transforms/Passes.h"
+
+namespace mlir::asp {
+#define GEN_PASS_REGISTRATION
+#include "sparse-opt/Codegen/Fusion/Passes.h.inc"
+} // namespace mlir::asp
+
+using namespace mlir;
+
+void asp::buildFusionPipeline(OpPassManager &manager, StringRef precision) {
+  manager.addPass(createInlinerPass());
+  manager.addPass(createSymbolDCEPass());
+  manager.addPass(createCanonicalizerPass());
+  if (!precision.empty())
+    manager.addPass(createSetPrecisionPass({precision.str()}));
+  manager.addPass(createLegalizeForKernelsPass());
+
+  OpPassManager &functions = manager.nest<func::FuncOp>();
+  functions.addPass(createCSEPass());
+  functions.addPass(createFusePass());
+  functions.addPass(createCSEPass());
+}
+
+namespace {
+struct FusionOptions : PassPipelineOptions<FusionOptions> {
+  Option<std::string> precision{
+      *this, "precision",
+      llvm::cl::desc("The operand type of products: f32, f16 or bf16")};
+};
+} // namespace
+
+void asp::registerFusionPasses() {
+  registerFusionImplPasses();
+  PassPipelineRegistration<FusionOptions>(
+      "asp-form-kernels", "Groups the ops of a module into kernels",
+      [](OpPassManager &manager, const FusionOptions &options) {
+        buildFusionPipeline(manager, options.precision);
+      });
+}
