@@ -10,6 +10,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 option(SPARSE_OPT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SPARSE_OPT_CCACHE "Share objects between checkouts with ccache" OFF)
 
 find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22)
 if(NOT LLVM_VERSION_MAJOR EQUAL 22)
@@ -20,6 +21,9 @@ endif()
 list(APPEND CMAKE_MODULE_PATH
      ${PROJECT_SOURCE_DIR}/cmake ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
 include(AddSparseOpt)
+if(SPARSE_OPT_CCACHE AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  include(Ccache)
+endif()
 
 add_subdirectory(include/sparse-opt)
 add_subdirectory(lib)

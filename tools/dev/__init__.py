@@ -1,0 +1,1 @@
+"""The parts of `./dev`. They use the standard library alone."""

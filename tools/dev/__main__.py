@@ -1,0 +1,77 @@
+"""Builds, tests and runs sparse-opt. Each command installs what it lacks."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from . import packages
+from .build import build, refresh_docs
+from .common import BUILD, PYTHON, DevError, say
+from .lint import lint
+from .suites import run_all
+
+# Commands that hand their arguments on to a Python package under tools/.
+PROGRAMS = {"demo": "demo", "bench": "benchmark"}
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="./dev", description=__doc__)
+    add = parser.add_subparsers(dest="command", required=True).add_parser
+    add("demo", add_help=False, help="prune, compile and run a real model")
+    add("build", help="build the tools into build/bin")
+    test = add("test", help="build and run the tests")
+    test.add_argument("--long", action="store_true", help="add slow checks")
+    check = add("lint", help="check format, style and types")
+    check.add_argument("paths", nargs="*", type=Path, metavar="FILE")
+    add("bench", add_help=False, help="time compiled models beside ONNX Runtime")
+    add("docs", help="regenerate docs/reference")
+    return parser
+
+
+def offer_cuda_tools() -> None:
+    try:
+        packages.install_cuda_tools()
+    except DevError as error:
+        say(f"{error}\nGoing on: only GPU targets need ptxas.")
+
+
+def run_program(package: str, arguments: list[str]) -> None:
+    packages.install("models")
+    if "--help" not in arguments:
+        offer_cuda_tools()
+        build("sparse-compile", "sparse-run")
+    os.environ["PATH"] = os.pathsep.join([str(BUILD / "bin"), os.environ["PATH"]])
+    os.execv(PYTHON, [str(PYTHON), "-P", "-u", "-m", package, *arguments])
+
+
+def main() -> bool:
+    parser = make_parser()
+    options, rest = parser.parse_known_args()
+    if options.command in PROGRAMS:
+        run_program(PROGRAMS[options.command], rest)
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+
+    match options.command:
+        case "build":
+            offer_cuda_tools()
+            build("tools/all", "lib/all")
+        case "test":
+            packages.install("models", "test", "cuda", *["long"] * options.long)
+            packages.install_cuda_tools()
+            return run_all(options.long)
+        case "lint":
+            return lint(options.paths)
+        case "docs":
+            refresh_docs()
+    return True
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(0 if main() else 1)
+    except (DevError, OSError) as error:
+        sys.exit(f"dev: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,58 @@
+"""Keeps the pinned PyPI packages in `.venv`."""
+
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from .common import BUILD, PYTHON, VENV, DevError, say, succeeds
+
+REQUIREMENTS = Path(__file__).with_name("requirements")
+SITE_PACKAGES = "lib/python3*/site-packages"
+
+
+def normalize(pin: str) -> str:
+    return re.sub(r"[-_.]+", "-", pin).lower()
+
+
+def find_missing(groups: tuple[str, ...]) -> list[str]:
+    folders = [str(folder) for folder in VENV.glob(SITE_PACKAGES)]
+    installed = {
+        normalize(f"{package.name}=={package.version}")
+        for package in metadata.distributions(path=folders)
+        if PYTHON.exists()
+    }
+    return [
+        line
+        for group in groups
+        for line in (REQUIREMENTS / f"{group}.txt").read_text().splitlines()
+        if line and not line.startswith("#") and normalize(line) not in installed
+    ]
+
+
+def install(*groups: str) -> None:
+    """Installs what is missing of `requirements/<group>.txt`."""
+    missing = find_missing(groups)
+    if not missing:
+        return
+    say(f"missing Python packages, installing into .venv: {' '.join(missing)}")
+    has_venv = PYTHON.exists() and (VENV / "bin" / "pip").exists()
+    flags = ["--quiet", "--disable-pip-version-check", "--no-compile"]
+    if not (
+        (has_venv or succeeds(sys.executable, "-m", "venv", "--clear", VENV))
+        and succeeds(PYTHON, "-m", "pip", "install", *flags, *missing)
+    ):
+        raise DevError(f"cannot install into {VENV}: {' '.join(missing)}")
+
+
+def install_cuda_tools() -> None:
+    """Links NVIDIA's tools into `build/bin`, where the compiler looks first."""
+    install("cuda")
+    (BUILD / "bin").mkdir(parents=True, exist_ok=True)
+    for name in ("ptxas", "nvdisasm"):
+        tool = next(VENV.glob(f"{SITE_PACKAGES}/nvidia/cu13/bin/{name}"), None)
+        if tool is None:
+            raise DevError(f"{VENV} lacks {name}; remove that folder and try again")
+        link = BUILD / "bin" / name
+        link.unlink(missing_ok=True)
+        link.symlink_to(tool)
