@@ -1,2 +1,3 @@
 add_subdirectory(sparse-opt)
 add_subdirectory(sparse-run)
+add_subdirectory(sparse-translate)

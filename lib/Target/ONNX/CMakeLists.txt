@@ -1,0 +1,25 @@
+find_package(Protobuf REQUIRED)
+find_package(ONNX REQUIRED CONFIG)
+
+# Only the protobuf classes are used. ONNX's checker and shape inference would
+# tie the opsets that can be imported to the age of the installed library.
+add_sparse_opt_mlir_library(SparseOptONNX
+  ConstantOps.cpp
+  ElementwiseOps.cpp
+  Export.cpp
+  GraphBuilder.cpp
+  Import.cpp
+  IndexingOps.cpp
+  MatMulOps.cpp
+  ModelFile.cpp
+  Node.cpp
+  ReductionOps.cpp
+  ScalarBuilder.cpp
+  ShapeOps.cpp
+  Size.cpp
+  WeightNames.cpp
+
+  LINK_LIBS
+  SparseOptDialect
+)
+target_link_libraries(SparseOptONNX PRIVATE onnx_proto)

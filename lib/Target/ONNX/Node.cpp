@@ -1,0 +1,166 @@
+//===- Node.cpp - An ONNX node under import -------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Node.h"
+#include "ModelFile.h"
+
+using namespace mlir;
+using namespace mlir::asp;
+using onnx::AttributeProto;
+
+Node::Node(onnx::NodeProto &proto, int64_t opset, std::vector<Tensor> inputs,
+           GraphBuilder &builder, TensorImporter importTensor)
+    : proto(proto), opset(opset), inputs(std::move(inputs)),
+      outputs(proto.output_size()), builder(builder),
+      importTensor(importTensor) {}
+
+//===----------------------------------------------------------------------===//
+// Inputs and outputs
+//===----------------------------------------------------------------------===//
+
+FailureOr<Shape> Node::getSizes(size_t index, StringRef name) {
+  const Tensor &input = inputs[index];
+  if (!input.elementType.isSignlessInteger() ||
+      input.elementType.isInteger(1) || input.getRank() > 1)
+    return builder.emitError()
+           << "'" << name << "' must be a list of integers, but is "
+           << input.getType();
+  if (!input.elements)
+    return builder.emitError()
+           << "'" << name
+           << "' must follow from constants and the shapes of the model's "
+              "inputs, but depends on data";
+  return Shape(ArrayRef(*input.elements));
+}
+
+FailureOr<SmallVector<int64_t>> Node::getConstants(size_t index,
+                                                   StringRef name) {
+  FailureOr<Shape> sizes = getSizes(index, name);
+  if (failed(sizes))
+    return failure();
+  if (!llvm::all_of(*sizes, std::mem_fn(&Size::isConstant)))
+    return builder.emitError() << "'" << name << "' must be constant, but is "
+                               << builder.sizes.describeShape(*sizes);
+  return getStaticShape(*sizes);
+}
+
+FailureOr<Shape> Node::getMovedList(StringRef name, int64_t inputSince) {
+  if (opset >= inputSince)
+    return hasInput(1) ? getSizes(1, name) : Shape();
+  if (hasInput(1))
+    return builder.emitError()
+           << "'" << name << "' is an attribute before opset " << inputSince
+           << ", not an input";
+  return llvm::to_vector_of<Size, 4>(
+      getInts(name).value_or(SmallVector<int64_t>()));
+}
+
+bool Node::hasOutput(size_t index) const {
+  return index < outputs.size() && !proto.output(index).empty();
+}
+
+LogicalResult Node::setOutput(FailureOr<Tensor> tensor, size_t index) {
+  if (succeeded(tensor) && hasOutput(index))
+    outputs[index] = std::move(*tensor);
+  return tensor;
+}
+
+//===----------------------------------------------------------------------===//
+// Attributes
+//===----------------------------------------------------------------------===//
+
+AttributeProto *Node::readAttribute(StringRef name, int type) {
+  for (AttributeProto &attribute : *proto.mutable_attribute()) {
+    if (attribute.name() == name && attribute.type() == type) {
+      readAttributes.insert(name);
+      return &attribute;
+    }
+  }
+  return nullptr;
+}
+
+std::optional<int64_t> Node::getInt(StringRef name) {
+  if (AttributeProto *attribute = readAttribute(name, AttributeProto::INT))
+    return attribute->i();
+  return std::nullopt;
+}
+
+std::optional<float> Node::getFloat(StringRef name) {
+  if (AttributeProto *attribute = readAttribute(name, AttributeProto::FLOAT))
+    return attribute->f();
+  return std::nullopt;
+}
+
+std::optional<StringRef> Node::getString(StringRef name) {
+  if (AttributeProto *attribute = readAttribute(name, AttributeProto::STRING))
+    return attribute->s();
+  return std::nullopt;
+}
+
+std::optional<SmallVector<int64_t>> Node::getInts(StringRef name) {
+  if (AttributeProto *attribute = readAttribute(name, AttributeProto::INTS))
+    return llvm::to_vector_of<int64_t>(attribute->ints());
+  return std::nullopt;
+}
+
+FailureOr<Tensor> Node::getValueAttribute(const Tensor &fallback) {
+  if (AttributeProto *attribute =
+          readAttribute("value", AttributeProto::TENSOR))
+    return importTensor(*attribute->mutable_t());
+  return fallback;
+}
+
+FailureOr<Tensor> Node::getConstantValue() {
+  onnx::TensorProto *tensor = normalizeConstant(proto);
+  if (!tensor)
+    return builder.emitError()
+           << "needs exactly one attribute, with a dense value of numbers";
+  readAttributes.insert("value");
+  return importTensor(*tensor);
+}
+
+FailureOr<Type> Node::getElementType(int64_t dataType) {
+  return importElementType(dataType, builder.getContext(),
+                           [&] { return builder.emitError(); });
+}
+
+LogicalResult Node::verifyAttributes() {
+  for (const AttributeProto &attribute : proto.attribute())
+    if (!readAttributes.erase(attribute.name()))
+      return builder.emitError()
+             << "unsupported attribute '" << attribute.name() << "' of type "
+             << AttributeProto::AttributeType_Name(attribute.type())
+             << " in opset " << opset;
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Axes
+//===----------------------------------------------------------------------===//
+
+FailureOr<int64_t> Node::normalizeAxis(int64_t axis, int64_t rank) {
+  if (axis < -rank || axis >= rank)
+    return builder.emitError()
+           << "axis " << axis << " is out of range for rank " << rank;
+  return axis < 0 ? axis + rank : axis;
+}
+
+FailureOr<SmallVector<int64_t>> Node::normalizeAxes(ArrayRef<Size> axes,
+                                                    int64_t rank) {
+  SmallVector<int64_t> result;
+  for (const Size &size : axes) {
+    if (!size.isConstant())
+      return builder.emitError() << "axes must be constant, but are "
+                                 << builder.sizes.describeShape(axes);
+    FailureOr<int64_t> axis = normalizeAxis(*size.getConstant(), rank);
+    if (failed(axis))
+      return failure();
+    if (llvm::is_contained(result, *axis))
+      return builder.emitError() << "axis " << *axis << " is given twice";
+    result.push_back(*axis);
+  }
+  return result;
+}

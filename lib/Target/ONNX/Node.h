@@ -1,0 +1,113 @@
+//===- Node.h - An ONNX node under import -----------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_LIB_TARGET_ONNX_NODE_H
+#define SPARSE_OPT_LIB_TARGET_ONNX_NODE_H
+
+#include "GraphBuilder.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace onnx {
+class AttributeProto;
+class NodeProto;
+class TensorProto;
+} // namespace onnx
+
+namespace mlir::asp {
+
+/// The inputs and attributes of a node, as an op's importer sees them.
+class Node {
+public:
+  /// Imports a tensor that an attribute holds.
+  using TensorImporter = function_ref<FailureOr<Tensor>(onnx::TensorProto &)>;
+
+  Node(onnx::NodeProto &proto, int64_t opset, std::vector<Tensor> inputs,
+       GraphBuilder &builder, TensorImporter importTensor);
+
+  int64_t getOpset() const { return opset; }
+
+  /// An input that is left out has no element type.
+  ArrayRef<Tensor> getInputs() const { return inputs; }
+  const Tensor &operator[](size_t index) const { return inputs[index]; }
+  bool hasInput(size_t index) const {
+    return index < inputs.size() && inputs[index].elementType;
+  }
+  /// The elements of an input that sets a shape or a bound.
+  FailureOr<Shape> getSizes(size_t index, StringRef name);
+  /// The elements of an input that must be constant.
+  FailureOr<SmallVector<int64_t>> getConstants(size_t index, StringRef name);
+  /// A list that was the attribute `name` until it became the second input in
+  /// opset `inputSince`. It is empty if it is left out.
+  FailureOr<Shape> getMovedList(StringRef name, int64_t inputSince);
+
+  /// An attribute of the wrong type reads as absent, and `verifyAttributes`
+  /// reports it.
+  std::optional<int64_t> getInt(StringRef name);
+  std::optional<float> getFloat(StringRef name);
+  std::optional<StringRef> getString(StringRef name);
+  std::optional<SmallVector<int64_t>> getInts(StringRef name);
+  /// The `value` attribute, or `fallback` if there is none.
+  FailureOr<Tensor> getValueAttribute(const Tensor &fallback);
+  /// The value of a Constant node, in whichever attribute it is.
+  FailureOr<Tensor> getConstantValue();
+  /// The element type that a data type code stands for.
+  FailureOr<Type> getElementType(int64_t dataType);
+  /// Fails if there is an attribute that the importer has not read.
+  LogicalResult verifyAttributes();
+
+  /// Checks an axis of a tensor of rank `rank`, and counts it from the front.
+  FailureOr<int64_t> normalizeAxis(int64_t axis, int64_t rank);
+  /// Likewise for a list of distinct constants.
+  FailureOr<SmallVector<int64_t>> normalizeAxes(ArrayRef<Size> axes,
+                                                int64_t rank);
+
+  size_t getNumOutputs() const { return outputs.size(); }
+  bool hasOutput(size_t index) const;
+  ArrayRef<Tensor> getOutputs() const { return outputs; }
+  /// Passes a failure on. Ignores an output that the node leaves out.
+  LogicalResult setOutput(FailureOr<Tensor> tensor, size_t index = 0);
+
+private:
+  onnx::AttributeProto *readAttribute(StringRef name, int type);
+
+  onnx::NodeProto &proto;
+  int64_t opset;
+  std::vector<Tensor> inputs, outputs;
+  GraphBuilder &builder;
+  TensorImporter importTensor;
+  llvm::StringSet<> readAttributes;
+};
+
+/// Which element types an op takes.
+enum class TypeClass { Any, Number, Float, Boolean };
+
+/// How to import an op, and what is checked before that.
+struct OpImporter {
+  static constexpr unsigned kVariadic = UINT_MAX;
+
+  LogicalResult (*import)(Node &, GraphBuilder &);
+  unsigned minInputs;
+  unsigned maxInputs;
+  /// The class of the first input's element type.
+  TypeClass types = TypeClass::Any;
+  /// Whether all inputs have that same type.
+  bool isHomogeneous = false;
+  unsigned maxOutputs = 1;
+};
+
+using OpTable = llvm::StringMap<OpImporter>;
+
+void addConstantOps(OpTable &table);
+void addElementwiseOps(OpTable &table);
+void addIndexingOps(OpTable &table);
+void addMatMulOps(OpTable &table);
+void addReductionOps(OpTable &table);
+void addShapeOps(OpTable &table);
+
+} // namespace mlir::asp
+
+#endif // SPARSE_OPT_LIB_TARGET_ONNX_NODE_H
