@@ -10,3 +10,4 @@ function(add_sparse_opt_unittest name)
 endfunction()
 
 add_subdirectory(Runtime)
+add_subdirectory(Emulator)

@@ -1,0 +1,46 @@
+//===- GlobalMemory.h - Checked device memory -------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_LIB_EMULATOR_GLOBALMEMORY_H
+#define SPARSE_OPT_LIB_EMULATOR_GLOBALMEMORY_H
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <vector>
+
+namespace sparse_opt::emulator {
+
+/// Device allocations, with a record of which bytes were written. Addresses are
+/// far apart and never reused, so a stray access cannot hit another allocation.
+class GlobalMemory {
+public:
+  uint64_t allocate(size_t size);
+  void free(uint64_t address);
+
+  const uint8_t *read(uint64_t address, size_t size);
+  /// Returns the bytes for the caller to fill.
+  uint8_t *write(uint64_t address, size_t size);
+
+private:
+  struct Allocation {
+    /// `size` bytes of data, then a flag for each that says it was written.
+    std::unique_ptr<uint8_t, decltype(&std::free)> bytes{nullptr, std::free};
+    size_t size = 0;
+  };
+  struct Range {
+    uint8_t *data, *written;
+  };
+
+  Allocation *lookUp(uint64_t address);
+  Range locate(uint64_t address, size_t size, const char *access);
+
+  std::vector<Allocation> allocations;
+};
+
+} // namespace sparse_opt::emulator
+
+#endif // SPARSE_OPT_LIB_EMULATOR_GLOBALMEMORY_H

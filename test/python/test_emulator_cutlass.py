@@ -1,0 +1,130 @@
+"""Runs CUTLASS's sm_80 GEMMs on the emulator.
+
+CUTLASS is tested on hardware and owes nothing to this project, so it checks the
+emulator's reading of the fragment and metadata layouts.
+"""
+
+import ctypes
+import importlib.metadata
+import shutil
+import subprocess
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from conftest import BUILD
+
+pytestmark = pytest.mark.long
+
+TILE, THREADS, SHARED_BYTES = 64, 128, 48 * 1024
+
+
+@pytest.fixture(scope="module")
+def ptx(tmp_path_factory):
+    nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+    if not nvcc:
+        pytest.skip("nvcc is not installed")
+    try:
+        package = importlib.metadata.distribution("nvidia-cutlass")
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("needs CUTLASS's headers: pip install --no-deps nvidia-cutlass")
+    headers = package.locate_file("cutlass_library/source/include")
+    source = Path(__file__).parent / "Inputs" / "cutlass_gemm.cu"
+    output = tmp_path_factory.mktemp("cutlass") / "gemm.ptx"
+    flags = ["-ptx", "-arch=sm_80", "-std=c++17", "--expt-relaxed-constexpr"]
+    subprocess.run(
+        [nvcc, *flags, "-DNDEBUG", f"-I{headers}", source, "-o", output], check=True
+    )
+    return output.read_bytes()
+
+
+class Driver:
+    def __init__(self):
+        self.library = ctypes.CDLL(str(BUILD / "lib" / "libSparseOptEmulator.so"))
+
+    def call(self, name, *arguments):
+        if status := getattr(self.library, name)(*arguments):
+            message = ctypes.c_char_p()
+            self.library.cuGetErrorString(status, ctypes.byref(message))
+            pytest.fail(f"{name}: {message.value.decode()}")
+
+    def create(self, name, *arguments):
+        handle = ctypes.c_void_p()
+        self.call(name, ctypes.byref(handle), *arguments)
+        return handle
+
+    def allocate(self, array):
+        return self.create("cuMemAlloc_v2", ctypes.c_size_t(array.nbytes))
+
+    def upload(self, array):
+        pointer = self.allocate(array)
+        size = ctypes.c_size_t(array.nbytes)
+        self.call("cuMemcpyHtoD_v2", pointer, array.tobytes(), size)
+        return pointer
+
+
+@pytest.fixture
+def driver():
+    driver = Driver()
+    driver.call("cuInit", 0)
+    driver.call("cuCtxSetCurrent", driver.create("cuDevicePrimaryCtxRetain", 0))
+    yield driver
+    driver.call("cuDevicePrimaryCtxRelease_v2", 0)
+
+
+def prune_at_random(a, rng):
+    """Returns the pruned matrix, its kept values and CUTLASS's operand E."""
+    m, k = a.shape
+    groups = a.reshape(m, k // 4, 4)
+    kept = np.sort(rng.random(groups.shape).argsort()[..., :2])
+    values = np.take_along_axis(groups, kept, -1)
+    pruned = np.zeros_like(groups)
+    np.put_along_axis(pruned, kept, values, -1)
+
+    nibbles = (kept[..., 0] | kept[..., 1] << 2).reshape(m, k // 16, 4)
+    words = (nibbles << np.arange(0, 16, 4)).sum(-1).astype(np.uint16)
+    # CUTLASS interleaves each 32 rows, transposes each 2x2 block, and stores
+    # pairs of columns one after another.
+    rows = words.reshape(m // 32, 4, 8, -1).swapaxes(1, 2)
+    e = rows.reshape(m // 2, 2, k // 32, 2).transpose(2, 0, 3, 1)
+    return pruned.reshape(m, k), values, e
+
+
+# Whole tiles only: past a ragged edge CUTLASS reads unwritten shared memory.
+@pytest.mark.parametrize("m, n, k", [(64, 64, 256), (192, 128, 448)])
+@pytest.mark.parametrize(
+    "name, dtype, b_is_row_major",
+    [
+        ("sparse_f16", np.float16, False),
+        ("sparse_bf16", ml_dtypes.bfloat16, True),
+        ("dense_f16", np.float16, True),
+        ("dense_bf16", ml_dtypes.bfloat16, False),
+    ],
+)
+def test_gemm_matches_numpy(ptx, driver, name, dtype, b_is_row_major, m, n, k):
+    rng = np.random.default_rng(k)
+    a = rng.standard_normal((m, k)).astype(dtype)
+    b = rng.standard_normal((k, n)).astype(dtype)
+    d = np.empty((m, n), np.float32)
+    stored, e = a, np.zeros(1)
+    if name.startswith("sparse"):
+        a, stored, e = prune_at_random(a, rng)
+
+    module = driver.create("cuModuleLoadData", ptx)
+    kernel = driver.create("cuModuleGetFunction", module, name.encode())
+    result = driver.allocate(d)
+    arguments = [
+        driver.upload(stored),
+        driver.upload(b if b_is_row_major else b.T),
+        result,
+        driver.upload(e),
+        *map(ctypes.c_int, (m, n, k)),
+    ]
+    pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
+    shape = (m // TILE, n // TILE, 1, THREADS, 1, 1, SHARED_BYTES)
+    driver.call("cuLaunchKernel", kernel, *shape, None, pointers, None)
+    driver.call("cuMemcpyDtoH_v2", d.ctypes, result, ctypes.c_size_t(d.nbytes))
+
+    expected = a.astype(np.float64) @ b.astype(np.float64)
+    assert np.abs(d - expected).max() / np.abs(expected).max() < 1e-5
