@@ -131,15 +131,20 @@ struct FusePass : asp::impl::FusePassBase<FusePass> {
     });
   }
 
-  /// Fuses only what keeps a generic fit to become an epilogue.
+  /// Fuses only what keeps a generic fit to become an epilogue. Epilogues come
+  /// second, because nothing can be fused into their extras.
   LogicalResult fuseArithmetic(RewritePatternSet patterns) {
-    populateEpilogueFusionPatterns(patterns);
-    return runRound(std::move(patterns), [](OpOperand *input) {
+    auto control = [](OpOperand *input) {
       return isWorthFusing(input) &&
              isPlainArithmetic(
                  input->get().getDefiningOp<linalg::GenericOp>()) &&
              isPlainArithmetic(cast<linalg::GenericOp>(input->getOwner()));
-    });
+    };
+    if (failed(runRound(std::move(patterns), control)))
+      return failure();
+    RewritePatternSet epilogues(&getContext());
+    populateEpilogueFusionPatterns(epilogues);
+    return runRound(std::move(epilogues), control);
   }
 
   void runOnOperation() override {

@@ -55,7 +55,7 @@ asp.param @ragged : tensor<2x6x3xf32> = dense<0.0> : tensor<2x6x3xf32>
 // CHECK-LABEL: func @loops_are_merged
 // CHECK-DAG: %[[W:.*]] = asp.read @whole : tensor<8x6xf32>
 // CHECK-DAG: %[[X:.*]] = tensor.collapse_shape {{.*}} into tensor<?x8xf32>
-// CHECK: %[[Y:.*]] = asp.masked_matmul ins(%[[X]], %[[W]] {{.*}} group_dim = 2 {{.*}} pattern = #asp.pattern<2:4>
+// CHECK: %[[Y:.*]] = asp.masked_matmul ins(%[[X]], %[[W]] {{.*}}group_dim = 2 {{.*}} pattern = #asp.pattern<2:4>
 // CHECK: tensor.expand_shape %[[Y]] {{.*}} into tensor<?x3x2xf32>
 func.func @loops_are_merged(%x: tensor<?x2x4xf32>, %init: tensor<?x3x2xf32>) -> tensor<?x3x2xf32> {
   %w = asp.read @whole : tensor<2x4x3x2xf32>
