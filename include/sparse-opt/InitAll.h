@@ -8,6 +8,7 @@
 #define SPARSE_OPT_INITALL_H
 
 #include "sparse-opt/Conversion/Passes.h"
+#include "sparse-opt/Codegen/CPU/Passes.h"
 #include "sparse-opt/Codegen/Common/Passes.h"
 #include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
@@ -25,8 +26,10 @@ inline void registerPasses() {
   // Sorted by name.
   registerASPConversionPasses();
   registerASPPasses();
+  registerCodegenCPUPasses();
   registerCodegenCommonPasses();
   registerFusionPasses();
+  registerLowerToCPUPipeline();
 }
 
 } // namespace mlir::asp

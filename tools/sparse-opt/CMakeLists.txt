@@ -1,7 +1,7 @@
 add_sparse_opt_tool(sparse-opt sparse-opt.cpp
   LINK_LIBS
   SparseOptConversion
-  SparseOptCodegenCommon
+  SparseOptCodegenCPU
   SparseOptDialect
   SparseOptTransforms
   SparseOptFusion

@@ -11,6 +11,7 @@ add_sparse_opt_mlir_library(SparseOptCodegenCommon
   Weights.cpp
 
   LINK_LIBS
+  SparseOptCompression
   SparseOptDialect
 )
 set_source_files_properties(SharedLibrary.cpp PROPERTIES

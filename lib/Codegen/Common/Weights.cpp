@@ -6,6 +6,7 @@
 
 #include "sparse-opt/Codegen/Common/Weights.h"
 
+#include "sparse-opt/Compression/Masks.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -50,18 +51,12 @@ static std::vector<float> getMaskedValues(ParamOp weight, ParamOp mask) {
   return values;
 }
 
-static bool holdsTwoOfFour(const WeightMatrix &matrix) {
-  const float *row = matrix.values.data();
-  for (int64_t r = 0; r < matrix.rows; ++r, row += matrix.depth) {
-    for (int64_t group = 0; group < matrix.depth; group += 4) {
-      int kept = 0;
-      for (int64_t k = group; k < group + 4 && k < matrix.depth; ++k)
-        kept += row[k] != 0.0f;
-      if (kept > 2)
-        return false;
-    }
-  }
-  return true;
+static bool hasPattern(const WeightMatrix &matrix, PatternAttr pattern) {
+  sparse_opt::WeightView view(std::as_bytes(std::span(matrix.values)),
+                              sparse_opt::FloatFormat::F32,
+                              std::array{matrix.rows, matrix.depth},
+                              /*reductionAxis=*/1, /*featureAxis=*/0);
+  return hasPattern(view, {pattern.getKept(), pattern.getGroupSize()});
 }
 
 static FailureOr<std::vector<char>>
@@ -80,7 +75,7 @@ packBatches(MaskedMatmulOp op, ParamOp weight, ParamOp mask, bool sparse,
     for (int64_t row : rows)
       for (int64_t column : columns)
         *next++ = values[batch + row + column];
-    if (sparse && !holdsTwoOfFour(matrix))
+    if (sparse && !hasPattern(matrix, op.getPattern()))
       return emitError(op.getLoc())
              << "weight '" << weight.getSymName() << "' is marked "
              << op.getPattern().str() << ", but keeps more than that";

@@ -30,7 +30,7 @@ struct KernelChoice {
   Attribute schedule;
   /// For the layer report.
   std::string name;
-  /// Whether the kernel relies on the pattern 2:4.
+  /// Whether the kernel relies on the product's N:M pattern.
   bool sparse = false;
 };
 
