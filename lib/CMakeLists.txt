@@ -1,3 +1,5 @@
+add_subdirectory(Codegen/CPU)
+add_subdirectory(Codegen/Common)
 add_subdirectory(Compression)
 add_subdirectory(Conversion)
 add_subdirectory(Dialect/ASP/IR)
