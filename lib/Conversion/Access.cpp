@@ -200,6 +200,15 @@ Value asp::createEmptyLike(ImplicitLocOpBuilder &builder, Value tensor,
       elementType);
 }
 
+OpFoldResult asp::getLoopSize(ImplicitLocOpBuilder &builder,
+                              ArrayRef<Access> accesses, AffineExpr loop) {
+  for (Access access : accesses)
+    if (std::optional<unsigned> dimension = access.map.getResultPosition(loop))
+      return tensor::getMixedSize(builder, builder.getLoc(), access.tensor,
+                                  *dimension);
+  llvm_unreachable("no access uses the loop");
+}
+
 Value asp::convertFloat(ImplicitLocOpBuilder &builder, Value value, Type type) {
   return convertScalarToDtype(builder, builder.getLoc(), value, type,
                               /*isUnsignedCast=*/false);

@@ -78,6 +78,10 @@ Operation *getOnlyDataUser(Value tensor);
 Value createEmptyLike(ImplicitLocOpBuilder &builder, Value tensor,
                       Type elementType);
 
+/// The trip count of `loop`, from the first of `accesses` that uses it.
+OpFoldResult getLoopSize(ImplicitLocOpBuilder &builder,
+                         ArrayRef<Access> accesses, AffineExpr loop);
+
 /// Converts a scalar to the floating-point `type`.
 Value convertFloat(ImplicitLocOpBuilder &builder, Value value, Type type);
 

@@ -36,6 +36,12 @@ static ElementsAttr getTranslatableValue(ParamOp param) {
   return resource;
 }
 
+static Value createCopy(OpBuilder &builder, Location loc, Value tensor) {
+  return bufferization::AllocTensorOp::create(
+      builder, loc, cast<RankedTensorType>(tensor.getType()),
+      /*dynamicSizes=*/ValueRange(), tensor);
+}
+
 static void lowerRead(RewriterBase &rewriter, ReadOp read, ParamOp param) {
   if (!param.getIsMutable()) {
     rewriter.replaceOpWithNewOp<arith::ConstantOp>(
@@ -45,8 +51,15 @@ static void lowerRead(RewriterBase &rewriter, ReadOp read, ParamOp param) {
   // A bufferised load aliases the global, so a later store would show through.
   Value loaded = ml_program::GlobalLoadOp::create(
       rewriter, read.getLoc(), read.getType(), read.getParamAttr());
-  rewriter.replaceOpWithNewOp<bufferization::AllocTensorOp>(
-      read, param.getTensorType(), /*dynamicSizes=*/ValueRange(), loaded);
+  rewriter.replaceOp(read, createCopy(rewriter, read.getLoc(), loaded));
+}
+
+static void lowerAssign(RewriterBase &rewriter, AssignOp assign) {
+  // Bufferisation does not count a store as reading its operand, and would let
+  // it be overwritten first. It does count a copy.
+  rewriter.replaceOpWithNewOp<ml_program::GlobalStoreOp>(
+      assign, assign.getParamAttr(),
+      createCopy(rewriter, assign.getLoc(), assign.getValue()));
 }
 
 static void lowerParam(RewriterBase &rewriter, ParamOp param) {
@@ -83,8 +96,7 @@ struct ConvertASPToLinalgPass
                   symbols.lookupNearestSymbolFrom<ParamOp>(
                       read, read.getParamAttr()));
       } else if (auto assign = dyn_cast<AssignOp>(op)) {
-        rewriter.replaceOpWithNewOp<ml_program::GlobalStoreOp>(
-            assign, assign.getParamAttr(), assign.getValue());
+        lowerAssign(rewriter, assign);
       } else if (isa_and_present<ASPDialect>(op->getDialect()) &&
                  !isa<ParamOp, YieldOp>(op) &&
                  failed(lowerToLinalg(rewriter, op))) {

@@ -207,12 +207,9 @@ static Value lower(ImplicitLocOpBuilder &builder, AttentionOp op) {
 
   // The scores have the batch loops, q and k.
   SmallVector<OpFoldResult> sizes;
-  for (unsigned loop = 0; loop <= op.getKeyLoop(); ++loop) {
-    Access sized = loop == op.getKeyLoop() ? key : result;
-    sizes.push_back(tensor::getMixedSize(
-        builder, op.getLoc(), sized.tensor,
-        *sized.map.getResultPosition(builder.getAffineDimExpr(loop))));
-  }
+  for (unsigned loop = 0; loop <= op.getKeyLoop(); ++loop)
+    sizes.push_back(
+        getLoopSize(builder, {result, key}, builder.getAffineDimExpr(loop)));
   Access scratch = {tensor::EmptyOp::create(builder, sizes, type),
                     builder.getMultiDimIdentityMap(key.map.getNumDims())
                         .getMajorSubMap(sizes.size())};

@@ -13,6 +13,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Iterators.h"
 
 namespace mlir::asp {
@@ -24,10 +25,32 @@ using namespace mlir;
 using namespace mlir::asp;
 
 namespace {
-/// `init + Σ input * weight`, with both factors converted to `factorType`.
+/// A scalar that the payload of a linalg op computes from its inputs.
+struct Factor {
+  Value scalar;
+  /// The tensors that it depends on.
+  SmallVector<Access> inputs;
+  /// Their arguments in the payload.
+  SmallVector<Value> arguments;
+  /// The arguments for scalar operands, and those operands.
+  SmallVector<std::pair<Value, Value>> captures;
+  /// The ops that compute it, in order.
+  SmallVector<Operation *> steps;
+
+  /// Indexes a tensor that has an element for each value of the factor.
+  AffineMap getMap() const {
+    SetVector<AffineExpr> loops;
+    for (Access input : inputs)
+      loops.insert_range(llvm::make_filter_range(input.map.getResults(),
+                                                 llvm::IsaPred<AffineDimExpr>));
+    return AffineMap::get(inputs.front().map.getNumDims(), /*symbolCount=*/0,
+                          loops.getArrayRef(), scalar.getContext());
+  }
+};
+
+/// `init + Σ input * weight`.
 struct Contraction {
   Access input, weight, init;
-  Type factorType;
 
   /// Whether each loop is in two operands, as `asp.masked_matmul` needs.
   bool sharesEveryLoop() const {
@@ -62,48 +85,72 @@ matchMultiplyAdd(linalg::LinalgOp op) {
   return std::nullopt;
 }
 
-/// The input tensor of `op` that `factor` is an element of, up to precision.
-static std::optional<Access> matchFactor(linalg::LinalgOp op, Value factor) {
-  if (auto extension = factor.getDefiningOp<arith::ExtFOp>())
-    factor = extension.getIn();
-  else if (auto truncation = factor.getDefiningOp<arith::TruncFOp>();
-           truncation && !truncation.getRoundingmode())
-    factor = truncation.getIn();
-  for (OpOperand *input : op.getDpsInputOperands())
-    if (op.getMatchingBlockArgument(input) == factor && !op.isScalar(input))
-      return Access{input->get(), op.getMatchingIndexingMap(input)};
-  return std::nullopt;
+/// Finds what `scalar` is computed from, which must not include the output.
+static std::optional<Factor> matchFactor(linalg::LinalgOp op, Value scalar) {
+  Factor factor = {scalar};
+  DenseSet<Value> needed = {scalar};
+  for (Operation &step : llvm::reverse(*op.getBlock())) {
+    if (llvm::none_of(step.getResults(),
+                      [&](Value result) { return needed.contains(result); }))
+      continue;
+    if (step.getNumRegions() != 0)
+      return std::nullopt;
+    factor.steps.push_back(&step);
+    needed.insert_range(step.getOperands());
+  }
+  std::ranges::reverse(factor.steps);
+
+  for (BlockArgument argument : op.getBlock()->getArguments()) {
+    OpOperand *operand = op.getMatchingOpOperand(argument);
+    if (!needed.contains(argument))
+      continue;
+    if (op.isDpsInit(operand))
+      return std::nullopt;
+    if (op.isScalar(operand)) {
+      factor.captures.emplace_back(argument, operand->get());
+      continue;
+    }
+    factor.inputs.push_back(
+        {operand->get(), op.getMatchingIndexingMap(operand)});
+    factor.arguments.push_back(argument);
+  }
+  if (factor.inputs.empty())
+    return std::nullopt;
+  return factor;
 }
 
-static std::optional<Contraction> matchContraction(linalg::LinalgOp op) {
+static std::optional<std::pair<Factor, Factor>>
+matchFactors(linalg::LinalgOp op) {
+  std::optional<std::pair<Value, Value>> scalars = matchMultiplyAdd(op);
+  if (!scalars)
+    return std::nullopt;
+  // The product widens its operands itself.
+  auto left = scalars->first.getDefiningOp<arith::ExtFOp>();
+  auto right = scalars->second.getDefiningOp<arith::ExtFOp>();
+  if (left && right && left.getIn().getType() == right.getIn().getType())
+    scalars = {left.getIn(), right.getIn()};
+
+  std::optional<Factor> lhs = matchFactor(op, scalars->first),
+                        rhs = matchFactor(op, scalars->second);
+  // A sum of squares is a step of a normalisation rather than a product.
+  if (!lhs || !rhs ||
+      std::ranges::equal(lhs->inputs, rhs->inputs, isSameElement))
+    return std::nullopt;
+  return {{*lhs, *rhs}};
+}
+
+/// Whether `op` reduces over exactly the loops that its floating-point result
+/// lacks, and does nothing else.
+static bool isFloatReduction(linalg::LinalgOp op) {
   if (op->getNumResults() != 1 || op.getNumReductionLoops() == 0 ||
       !hasSimpleAccesses(op) || !isMemoryEffectFree(op))
-    return std::nullopt;
-  std::optional<std::pair<Value, Value>> factors = matchMultiplyAdd(op);
-  if (!factors)
-    return std::nullopt;
-  std::optional<Access> lhs = matchFactor(op, factors->first),
-                        rhs = matchFactor(op, factors->second);
-  // A sum of squares is a step of a normalisation rather than a product.
-  if (!lhs || !rhs || isSameElement(*lhs, *rhs))
-    return std::nullopt;
-
-  OpOperand *init = op.getDpsInitOperand(0);
-  Contraction contraction = {*lhs,
-                             *rhs,
-                             {init->get(), op.getMatchingIndexingMap(init)},
-                             factors->first.getType()};
-  Type sumType = getElementTypeOrSelf(init->get());
-  if (!isa<FloatType>(sumType) || sumType.getIntOrFloatBitWidth() > 64 ||
-      !contraction.sharesEveryLoop())
-    return std::nullopt;
+    return false;
+  auto type = dyn_cast<FloatType>(getElementTypeOrSelf(op->getResult(0)));
+  AffineMap map = op.getIndexingMapMatchingResult(op->getResult(0));
   for (auto [loop, iterator] : llvm::enumerate(op.getIteratorTypesArray()))
-    if (linalg::isParallelIterator(iterator) != contraction.init.uses(loop))
-      return std::nullopt;
-  // Only a product of `f64` operands is summed in `f64`.
-  if (sumType.isF64())
-    contraction.factorType = sumType;
-  return contraction;
+    if (linalg::isParallelIterator(iterator) != map.isFunctionOfDim(loop))
+      return false;
+  return type && type.getWidth() <= 64;
 }
 
 //===----------------------------------------------------------------------===//
@@ -135,25 +182,28 @@ static void foldOperands(Contraction &contraction) {
     });
 }
 
-/// Gives both factors one element type, if possible the one that they have.
-static void unifyTypes(ImplicitLocOpBuilder &builder,
-                       Contraction &contraction) {
-  Type type = contraction.factorType;
-  Type inputType = contraction.input.getType().getElementType();
-  if (inputType == contraction.weight.getType().getElementType() &&
-      inputType.getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth() &&
-      !type.isF64())
-    return;
-  for (Access *factor : {&contraction.input, &contraction.weight})
-    if (factor->getType().getElementType() != type)
-      factor->tensor =
-          createGeneric(builder, Access::getIdentity(factor->tensor),
-                        Access::getIdentity(
-                            createEmptyLike(builder, factor->tensor, type)),
-                        [&](ValueRange args) {
-                          return convertFloat(builder, args[0], type);
-                        })
-              .tensor;
+/// Gives a tensor of `type` that holds `factor`, computing it if there is none.
+static Access materialise(ImplicitLocOpBuilder &builder, const Factor &factor,
+                          Type type) {
+  if (factor.steps.empty() && factor.scalar.getType() == type)
+    return factor.inputs.front();
+
+  AffineMap map = factor.getMap();
+  SmallVector<OpFoldResult> sizes;
+  for (AffineExpr loop : map.getResults())
+    sizes.push_back(getLoopSize(builder, factor.inputs, loop));
+  return createGeneric(builder, factor.inputs,
+                       {tensor::EmptyOp::create(builder, sizes, type), map},
+                       [&](ValueRange args) {
+                         IRMapping mapping;
+                         mapping.map(factor.arguments, args.drop_back());
+                         for (auto [argument, operand] : factor.captures)
+                           mapping.map(argument, operand);
+                         for (Operation *step : factor.steps)
+                           builder.clone(*step, mapping);
+                         return convertFloat(
+                             builder, mapping.lookup(factor.scalar), type);
+                       });
 }
 
 //===----------------------------------------------------------------------===//
@@ -204,19 +254,29 @@ static Value createProduct(ImplicitLocOpBuilder &builder, Access input,
 }
 
 static void raiseContraction(RewriterBase &rewriter, linalg::LinalgOp op) {
-  std::optional<Contraction> contraction = matchContraction(op);
-  if (!contraction)
+  if (!isFloatReduction(op))
     return;
-  ImplicitLocOpBuilder builder(op.getLoc(), op);
-  foldOperands(*contraction);
-  unifyTypes(builder, *contraction);
+  std::optional<std::pair<Factor, Factor>> factors = matchFactors(op);
+  if (!factors)
+    return;
+  auto &[lhs, rhs] = *factors;
+  Access init = {op.getDpsInits().front(), op.getIndexingMapsArray().back()};
+  Contraction contraction = {{{}, lhs.getMap()}, {{}, rhs.getMap()}, init};
+  if (!contraction.sharesEveryLoop())
+    return;
 
-  Access init = contraction->init;
-  Value empty =
-      createEmptyLike(builder, init.tensor, init.getType().getElementType());
+  // Only a product of `f64` operands is summed in `f64`.
+  Type sumType = init.getType().getElementType();
+  Type factorType = sumType.isF64() ? sumType : lhs.scalar.getType();
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  contraction.input = materialise(builder, lhs, factorType);
+  contraction.weight = materialise(builder, rhs, factorType);
+  foldOperands(contraction);
+
+  Value empty = createEmptyLike(builder, init.tensor, sumType);
   Access output = dropConstantIndices(builder, {empty, init.map});
   Access sum = {
-      createProduct(builder, contraction->input, contraction->weight, output),
+      createProduct(builder, contraction.input, contraction.weight, output),
       output.map};
   if (!isZeroTensor(init.tensor) || sum.getType() != init.getType())
     sum = createGeneric(

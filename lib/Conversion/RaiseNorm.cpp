@@ -276,6 +276,7 @@ void asp::raiseNorms(RewriterBase &rewriter, linalg::LinalgOp op) {
     if (isResult)
       return rewriter.replaceOp(op, result);
     replaceInPayload(rewriter, generic, scalar, {result, outputMap});
+    rewriter.eraseOp(&step);
     changed = true;
   }
   if (changed) {

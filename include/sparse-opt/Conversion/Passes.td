@@ -19,10 +19,11 @@ def RaiseMatmulsPass : Pass<"asp-raise-matmuls", "::mlir::ModuleOp"> {
       side it was on. A product of two activations keeps its order.
     - Transposes and broadcasts of the operands fold into the indexing maps, as
       do reshapes of a weight that only add dimensions of size one.
+    - Elementwise steps that are fused into a factor become an op of their own.
     - A constant that is used as a weight becomes an `asp.param`.
     - An initial value other than zero is added to the product afterwards.
 
-    All other ops are left as they are.
+    Unused ops are erased, and all others are left as they are.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::asp::ASPDialect",
@@ -58,9 +59,9 @@ def ConvertASPToLinalgPass : Pass<"convert-asp-to-linalg", "::mlir::ModuleOp"> {
 
     Computations become `linalg.generic` ops on tensors. A read of a frozen
     parameter becomes an `arith.constant`. A mutable parameter becomes an
-    `ml_program.global`, and each read of it is copied, so that it stays a
-    snapshot after bufferisation. A weight that is packed for a kernel is an
-    error.
+    `ml_program.global`, and what is read from it or assigned to it is copied,
+    so that both keep their value after bufferisation. A weight that is packed
+    for a kernel is an error.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",
