@@ -4,7 +4,6 @@ CUTLASS is tested on hardware and owes nothing to this project, so it checks the
 emulator's reading of the fragment and metadata layouts.
 """
 
-import ctypes
 import importlib.metadata
 import shutil
 import subprocess
@@ -13,7 +12,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from conftest import BUILD
+
+from emulator import open_emulator
+from harness import error
 
 pytestmark = pytest.mark.long
 
@@ -39,38 +40,10 @@ def ptx(tmp_path_factory):
     return output.read_bytes()
 
 
-class Driver:
-    def __init__(self):
-        self.library = ctypes.CDLL(str(BUILD / "lib" / "libSparseOptEmulator.so"))
-
-    def call(self, name, *arguments):
-        if status := getattr(self.library, name)(*arguments):
-            message = ctypes.c_char_p()
-            self.library.cuGetErrorString(status, ctypes.byref(message))
-            pytest.fail(f"{name}: {message.value.decode()}")
-
-    def create(self, name, *arguments):
-        handle = ctypes.c_void_p()
-        self.call(name, ctypes.byref(handle), *arguments)
-        return handle
-
-    def allocate(self, array):
-        return self.create("cuMemAlloc_v2", ctypes.c_size_t(array.nbytes))
-
-    def upload(self, array):
-        pointer = self.allocate(array)
-        size = ctypes.c_size_t(array.nbytes)
-        self.call("cuMemcpyHtoD_v2", pointer, array.tobytes(), size)
-        return pointer
-
-
 @pytest.fixture
 def driver():
-    driver = Driver()
-    driver.call("cuInit", 0)
-    driver.call("cuCtxSetCurrent", driver.create("cuDevicePrimaryCtxRetain", 0))
-    yield driver
-    driver.call("cuDevicePrimaryCtxRelease_v2", 0)
+    with open_emulator() as driver:
+        yield driver
 
 
 def prune_at_random(a, rng):
@@ -111,20 +84,11 @@ def test_gemm_matches_numpy(ptx, driver, name, dtype, b_is_row_major, m, n, k):
     if name.startswith("sparse"):
         a, stored, e = prune_at_random(a, rng)
 
-    module = driver.create("cuModuleLoadData", ptx)
-    kernel = driver.create("cuModuleGetFunction", module, name.encode())
     result = driver.allocate(d)
-    arguments = [
-        driver.upload(stored),
-        driver.upload(b if b_is_row_major else b.T),
-        result,
-        driver.upload(e),
-        *map(ctypes.c_int, (m, n, k)),
-    ]
-    pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
-    shape = (m // TILE, n // TILE, 1, THREADS, 1, 1, SHARED_BYTES)
-    driver.call("cuLaunchKernel", kernel, *shape, None, pointers, None)
-    driver.call("cuMemcpyDtoH_v2", d.ctypes, result, ctypes.c_size_t(d.nbytes))
+    operands = [driver.upload(x) for x in (stored, b if b_is_row_major else b.T)]
+    arguments = [*operands, result, driver.upload(e), m, n, k]
+    grid = (m // TILE, n // TILE)
+    driver.launch(ptx, name, grid, THREADS, arguments, SHARED_BYTES)
+    driver.download(result, d)
 
-    expected = a.astype(np.float64) @ b.astype(np.float64)
-    assert np.abs(d - expected).max() / np.abs(expected).max() < 1e-5
+    assert error(d, a.astype(np.float64) @ b.astype(np.float64)) < 1e-5
