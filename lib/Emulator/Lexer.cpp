@@ -23,6 +23,22 @@ static size_t measureThrough(std::string_view text, std::string_view end,
   return position == text.npos ? text.size() : position + end.size();
 }
 
+static size_t measureWord(std::string_view text) {
+  size_t length = 0;
+  while (length < text.size()) {
+    // Directives need no space between them, as in `.reg.b32`.
+    if (length && text[0] == '.' && text[length] == '.')
+      break;
+    if (text.substr(length).starts_with("::"))
+      length += 2;
+    else if (isWordCharacter(text[length]))
+      ++length;
+    else
+      break;
+  }
+  return length;
+}
+
 void Lexer::skipSpace() {
   while (!rest.empty()) {
     size_t length = 1;
@@ -39,20 +55,8 @@ void Lexer::skipSpace() {
 
 void Lexer::advance() {
   skipSpace();
-  size_t length = 0;
-  if (rest.starts_with('"'))
-    length = measureThrough(rest, "\"", 1);
-  else
-    while (length < rest.size()) {
-      if (rest.substr(length).starts_with("::"))
-        length += 2;
-      // Directives need no space between them, as in `.reg.b32`.
-      else if (isWordCharacter(rest[length]) &&
-               !(length && rest[0] == '.' && rest[length] == '.'))
-        ++length;
-      else
-        break;
-    }
+  size_t length =
+      rest.starts_with('"') ? measureThrough(rest, "\"", 1) : measureWord(rest);
   token = rest.substr(0, std::max<size_t>(length, 1));
   rest.remove_prefix(token.size());
 }

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <ranges>
 #include <unordered_map>
 
 namespace sparse_opt::emulator {
@@ -146,9 +147,9 @@ void Parser::declare(std::string_view name, Symbol symbol) {
 }
 
 Operand Parser::resolve(std::string_view name) {
-  for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope) {
-    auto found = scope->symbols.find(std::string(name));
-    if (found == scope->symbols.end())
+  for (Scope &scope : std::views::reverse(scopes)) {
+    auto found = scope.symbols.find(std::string(name));
+    if (found == scope.symbols.end())
       continue;
     Symbol &symbol = found->second;
     if (!symbol.slot) {
