@@ -237,14 +237,15 @@ Value GraphBuilder::getValue(const Tensor &tensor) {
     return castTo(tensor.value, tensor.shape);
   if (llvm::is_contained(tensor.shape, 0))
     return createEmpty(tensor.shape, tensor.elementType);
+  if (tensor.splat)
+    return createFilled(tensor.shape, tensor.splat);
   if (tensor.param) {
     Value &read = reads[tensor.param];
     if (!read)
       read = ReadOp::create(*this, tensor.param);
     return read;
   }
-  if (tensor.splat)
-    return createFilled(tensor.shape, tensor.splat);
+
   return materializeElements(tensor);
 }
 
@@ -447,6 +448,10 @@ struct Grouping {
 };
 } // namespace
 
+static bool mayBeEqual(const Size &lhs, const Size &rhs) {
+  return lhs == rhs || !lhs.isConstant() || !rhs.isConstant();
+}
+
 /// Cuts both sides into as many runs of equal product as can be found.
 static void matchGroups(Grouping &from, Grouping &to) {
   int64_t fromRank = from.shape.size(), toRank = to.shape.size();
@@ -455,7 +460,9 @@ static void matchGroups(Grouping &from, Grouping &to) {
   for (int64_t i = 1; i < fromRank; ++i) {
     Size product = getProduct(from.shape.take_front(i));
     for (int64_t j = to.next + 1; j < toRank; ++j) {
-      if (product == getProduct(to.shape.take_front(j))) {
+      if (product == getProduct(to.shape.take_front(j)) &&
+          mayBeEqual(getProduct(from.shape.drop_front(i)),
+                     getProduct(to.shape.drop_front(j)))) {
         from.cutAt(i);
         to.cutAt(j);
         break;

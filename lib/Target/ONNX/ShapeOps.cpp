@@ -30,21 +30,18 @@ static LogicalResult importSize(Node &node, GraphBuilder &builder) {
                                              {getProduct(node[0].shape)}));
 }
 
-/// The size that a reshape's -1 stands for, given the result's `others`.
-static FailureOr<Size> inferSize(GraphBuilder &builder, Shape input,
-                                 ArrayRef<Size> others) {
-  // Cancels first, since sums such as `sequence - 1` do not divide.
-  Size divisor = 1;
-  for (const Size &size : others) {
-    if (auto *match = llvm::find(input, size);
-        match != input.end() && size != 0)
-      input.erase(match);
+/// The products of two shapes, less the sizes that both have. Sums such as
+/// `sequence - 1` would not divide out afterwards.
+static std::pair<Size, Size> getCancelledProducts(Shape lhs,
+                                                  ArrayRef<Size> rhs) {
+  Size product = 1;
+  for (const Size &size : rhs) {
+    if (auto *match = llvm::find(lhs, size); match != lhs.end() && size != 0)
+      lhs.erase(match);
     else
-      divisor = divisor * size;
+      product = product * size;
   }
-  if (failed(builder.requireAtMost(1, divisor, "to infer the size for -1")))
-    return failure();
-  return builder.sizes.getQuotient(getProduct(input), divisor);
+  return {getProduct(lhs), product};
 }
 
 static LogicalResult importReshape(Node &node, GraphBuilder &builder) {
@@ -72,13 +69,14 @@ static LogicalResult importReshape(Node &node, GraphBuilder &builder) {
     }
   }
   if (inferred) {
-    FailureOr<Size> size = inferSize(builder, input, shape);
-    if (failed(size))
+    auto [total, known] = getCancelledProducts(input, shape);
+    if (failed(builder.requireAtMost(1, known, purpose)))
       return failure();
-    shape.insert(shape.begin() + *inferred, *size);
+    shape.insert(shape.begin() + *inferred,
+                 builder.sizes.getQuotient(total, known));
   }
-  if (failed(
-          builder.requireEqual(getProduct(input), getProduct(shape), purpose)))
+  auto [before, after] = getCancelledProducts(input, shape);
+  if (failed(builder.requireEqual(before, after, purpose)))
     return failure();
   return node.setOutput(builder.reshape(node[0], shape));
 }
