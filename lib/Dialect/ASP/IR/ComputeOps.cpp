@@ -18,19 +18,46 @@ static llvm::SmallBitVector getUsedLoops(AffineMap map) {
   return ~getUnusedDimsBitVector(map);
 }
 
-/// Checks that each map is a projected permutation. Upstream's interface has
-/// checked their number, ranks and static sizes.
+/// Checks that all static dimensions that a loop indexes have one size.
+/// Upstream's check gives up on every loop as soon as one is dynamic.
+static LogicalResult verifySizes(Operation *op, ArrayRef<AffineMap> maps) {
+  DenseMap<AffineExpr, int64_t> sizes = {
+      {getAffineConstantExpr(0, op->getContext()), 1}};
+  for (auto [operand, map] : llvm::enumerate(maps)) {
+    ArrayRef<int64_t> shape =
+        cast<ShapedType>(op->getOperand(operand).getType()).getShape();
+    if (shape.size() != map.getNumResults())
+      return op->emitOpError("needs indexing map #")
+             << operand << " to have " << shape.size() << " results";
+    for (auto [dimension, size, index] :
+         llvm::enumerate(shape, map.getResults())) {
+      if (ShapedType::isDynamic(size))
+        continue;
+      int64_t expected = sizes.try_emplace(index, size).first->second;
+      if (size != expected)
+        return op->emitOpError("needs dimension ")
+               << dimension << " of operand #" << operand << " to be "
+               << expected << ", but got " << size;
+    }
+  }
+  return success();
+}
+
+/// Checks that each operand has a projected permutation that fits its shape.
 static LogicalResult
 verifyProjections(IndexingMapOpInterface op,
                   function_ref<bool(unsigned operand)> mayIndexWithZero) {
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  if (maps.size() != op->getNumOperands())
+    return op->emitOpError("needs an indexing map for each of its ")
+           << op->getNumOperands() << " operands, but got " << maps.size();
   for (auto [index, map] : llvm::enumerate(maps))
     if (map.getNumDims() != maps.front().getNumDims() ||
         !map.isProjectedPermutation(mayIndexWithZero(index)))
       return op->emitOpError("needs indexing map #")
              << index << " to be a projected permutation of "
              << maps.front().getNumDims() << " loops";
-  return success();
+  return verifySizes(op, maps);
 }
 
 //===----------------------------------------------------------------------===//
