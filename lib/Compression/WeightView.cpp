@@ -87,13 +87,6 @@ int64_t WeightView::getNumElements() const {
   return std::ssize(matrixOffsets) * rows * columns;
 }
 
-WeightView WeightView::transpose() const {
-  WeightView transposed = *this;
-  std::swap(transposed.rows, transposed.columns);
-  std::swap(transposed.rowStride, transposed.columnStride);
-  return transposed;
-}
-
 std::vector<Tile> WeightView::getTiles(int64_t height, int64_t width) const {
   std::vector<Tile> tiles;
   for (int64_t matrix : matrixOffsets)

@@ -39,7 +39,8 @@ AffineMap Access::getCanonicalMap() const {
 //===----------------------------------------------------------------------===//
 
 bool asp::hasSimpleAccesses(linalg::LinalgOp op) {
-  if (!op.hasPureTensorSemantics() || op.hasIndexSemantics())
+  if (!op.hasPureTensorSemantics() || op.hasIndexSemantics() ||
+      !isMemoryEffectFree(op))
     return false;
   return llvm::all_of(op->getOpOperands(), [&](OpOperand &operand) {
     auto type = dyn_cast<RankedTensorType>(operand.get().getType());

@@ -37,7 +37,8 @@ struct Access {
 // Reading IR
 //===----------------------------------------------------------------------===//
 
-/// Whether `op` works on plain tensors, and each operand is an `Access`.
+/// Whether `op` is a function of its operands' elements alone, and each
+/// tensor operand is an `Access`.
 bool hasSimpleAccesses(linalg::LinalgOp op);
 
 /// The op that computes `tensor` one element at a time, or null.

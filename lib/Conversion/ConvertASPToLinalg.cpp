@@ -29,7 +29,8 @@ static ElementsAttr getTranslatableValue(ParamOp param) {
   RankedTensorType type = param.getTensorType();
   ArrayRef<char> bytes = resource.getData();
   if (type.getElementType().isInteger(1))
-    return DenseElementsAttr::get(type, llvm::to_vector_of<bool>(bytes));
+    return DenseElementsAttr::get(
+        type, SmallVector<bool>(bytes.begin(), bytes.end()));
   if (type.getNumElements() <= 1 || type.getElementType().isIndex() ||
       type.getElementTypeBitWidth() < CHAR_BIT)
     return DenseElementsAttr::getFromRawBuffer(type, bytes);

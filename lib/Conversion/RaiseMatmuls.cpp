@@ -143,7 +143,7 @@ matchFactors(linalg::LinalgOp op) {
 /// lacks, and does nothing else.
 static bool isFloatReduction(linalg::LinalgOp op) {
   if (op->getNumResults() != 1 || op.getNumReductionLoops() == 0 ||
-      !hasSimpleAccesses(op) || !isMemoryEffectFree(op))
+      !hasSimpleAccesses(op))
     return false;
   auto type = dyn_cast<FloatType>(getElementTypeOrSelf(op->getResult(0)));
   AffineMap map = op.getIndexingMapMatchingResult(op->getResult(0));

@@ -36,9 +36,6 @@ public:
   int64_t getNumElements() const;
   int64_t getNumColumns() const { return columns; }
 
-  /// The same matrices with rows and columns exchanged.
-  WeightView transpose() const;
-
   /// Cuts every matrix into tiles of at most `height` by `width`.
   std::vector<Tile> getTiles(int64_t height, int64_t width) const;
 
