@@ -1,13 +1,15 @@
 """Runs IR through the reference lowering and upstream's `mlir-runner`."""
 
-import os
+import json
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+
+from conftest import BUILD
+from harness import dense_literal
 
 ELEMENT_TYPES = {
     "f16": np.float16,
@@ -17,7 +19,21 @@ ELEMENT_TYPES = {
     "i1": np.bool_,
 }
 
+# Upstream offers the decomposition of `linalg.softmax` only as a transform op.
+DECOMPOSE_SOFTMAX = """
+module @script attributes {transform.with_named_sequence, sym_visibility = "private"} {
+  transform.named_sequence @__transform_main(%root: !transform.any_op) {
+    %ops = transform.structured.match ops{["linalg.softmax"]} in %root
+        : (!transform.any_op) -> !transform.any_op
+    transform.structured.decompose_interface %ops
+        : (!transform.any_op) -> !transform.any_op
+    transform.yield
+  }
+}"""
+
 TO_LLVM = [
+    "--transform-interpreter",
+    "--symbol-dce",
     "--convert-elementwise-to-linalg",
     "--one-shot-bufferize=bufferize-function-boundaries",
     "--convert-linalg-to-loops",
@@ -32,10 +48,9 @@ TO_LLVM = [
 
 def llvm_tool(name):
     """Finds a tool of the LLVM that the build uses."""
-    build = Path(shutil.which("sparse-opt")).parents[1]
-    site_config = (build / "test" / "lit.site.cfg.py").read_text()
+    site_config = (BUILD / "test" / "lit.site.cfg.py").read_text()
     folder = re.search(r'llvm_tools_dir = r?"(.*)"', site_config)[1]
-    return Path(os.path.realpath(folder)) / name
+    return Path(folder).resolve() / name
 
 
 def pipe(command, text):
@@ -63,7 +78,7 @@ def literal(array):
     """The attribute that holds exactly `array`."""
     if array.dtype == np.bool_:
         return f"dense<{str(array.tolist()).lower()}> : {type_of(array)}"
-    return f'dense<"0x{array.tobytes().hex()}"> : {type_of(array)}'
+    return f"{dense_literal(array)} : {type_of(array)}"
 
 
 def param(name, array, mutable=False):
@@ -79,7 +94,7 @@ def param_value(ir, name, dtype):
 
 
 def run(ir, *arguments):
-    """Calls `@f` of `ir`, and gives its one result, flattened, as f64."""
+    """Calls `@f` of `ir`, and gives its one result as f64."""
     ir = optimise(ir, "--convert-asp-to-linalg")
     signature = re.search(r"func.func @f\((.*)\) -> (tensor<.*?>)", ir)
     types, result = re.findall(r"tensor<.*?>", signature[1]), signature[2]
@@ -99,22 +114,22 @@ def run(ir, *arguments):
         f"%any = tensor.cast %bits : {bits} to tensor<*xi64>",
         "call @printMemrefI64(%any) : (tensor<*xi64>) -> ()",
         "return }",
+        DECOMPOSE_SOFTMAX,
     ]
     program = ir.replace("module {", "module {\n" + "\n".join(lines), 1)
 
     # Upstream's tool does not know our dialect, so nothing of it can be left.
     lowered = pipe([llvm_tool("mlir-opt"), *TO_LLVM], program)
     runner = llvm_tool("mlir-runner")
-    utilities = runner.parents[1] / "lib" / "libmlir_runner_utils.so"
-    options = ["--entry-point-result=void", f"--shared-libs={utilities}"]
-    printed = pipe([runner, *options], lowered).split("data =")[1]
-    return np.array(re.findall(r"-?\d+", printed), np.int64).view(np.float64)
-
-
-def error(actual, expected):
-    expected = np.ravel(expected).astype(np.float64)
-    assert actual.shape == expected.shape
-    return np.abs(actual - expected).max() / np.abs(expected).max()
+    options = ["--entry-point-result=void"] + [
+        f"--shared-libs={runner.parents[1] / 'lib' / library}"
+        for library in ("libmlir_runner_utils.so", "libmlir_c_runner_utils.so")
+    ]
+    header, data = pipe([runner, *options], lowered).split("data =")
+    sizes = json.loads(re.search(r"sizes = (\[.*?\])", header)[1])
+    return (
+        np.array(re.findall(r"-?\d+", data), np.int64).view(np.float64).reshape(sizes)
+    )
 
 
 def affine_maps(loops, *operands):

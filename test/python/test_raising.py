@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from ir_runner import affine_maps, error, literal, optimise, param, run, tensor_type
+
+from harness import error
+from ir_runner import affine_maps, literal, optimise, param, run, tensor_type
 
 RAISE = ["--asp-raise-matmuls", "--asp-raise-layers"]
 FUSE = ["--linalg-fuse-elementwise-ops"]
@@ -122,7 +124,9 @@ class Program:
 
     def sum(self, tensor, axes, start=0.0):
         payload = "%r = arith.addf %in0, %out : f32"
-        return self.generic([tensor], axes, payload, lambda x: x, self.fill(axes, start))
+        return self.generic(
+            [tensor], axes, payload, lambda x: x, self.fill(axes, start)
+        )
 
     def product(self, lhs, rhs, axes, init=None):
         payload = "%p = arith.mulf %in1, %in0 : f32 %r = arith.addf %p, %out : f32"
@@ -132,7 +136,9 @@ class Program:
     def softmax(self, tensor, axis):
         index = tensor.axes.index(axis)
         powers = np.exp(tensor.array)
-        text = f"linalg.softmax dimension({index}) ins({tensor.name} : TYPE) OUT -> TYPE"
+        text = (
+            f"linalg.softmax dimension({index}) ins({tensor.name} : TYPE) OUT -> TYPE"
+        )
         return self.emit(text, tensor.axes, powers / powers.sum(index, keepdims=True))
 
     def raised(self, result, before=()):
@@ -176,6 +182,12 @@ def test_initial_value_is_added(p):
 def test_broadcast_along_the_reduction_stays(p):
     x = p.copy(p.argument("q"), "qd")
     assert "asp.masked_matmul" in p.raised(p.product(x, p.argument("de"), "qe"))
+
+
+def test_steps_fused_into_a_factor_are_split_off(p):
+    x = p.apply("tanh", p.apply("mul", p.argument("qd"), p.argument("d")))
+    ir = p.raised(p.product(p.weight("ed"), x, "qe"), FUSE)
+    assert "2:4" in optimise(ir, "--asp-prune")
 
 
 def test_product_into_a_unit_dimension(p):

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+
+from harness import error, prune_by_magnitude
 from ir_runner import (
     ELEMENT_TYPES,
     affine_maps,
-    error,
     optimise,
     param,
     run,
@@ -90,10 +91,9 @@ def test_pruned_weight_and_mask_are_runnable(draw, element):
           {{indexing_maps = {affine_maps("mnk", "mk", "nk", "mn")}}}
       return %y : {result}
     }}"""
-    groups = w.astype(np.float64).reshape(-1, 4)
-    np.put_along_axis(groups, np.abs(groups).argsort(kind="stable")[:, :2], 0, 1)
+    expected = x @ prune_by_magnitude(w.astype(np.float64), axis=1).T
     actual = run(optimise(ir, "--asp-prune"), x)
-    assert error(actual, x @ groups.reshape(5, 8).T) < TOLERANCES[element]
+    assert error(actual, expected) < TOLERANCES[element]
 
 
 @pytest.mark.parametrize(

@@ -11,3 +11,4 @@ endfunction()
 
 add_subdirectory(Runtime)
 add_subdirectory(Emulator)
+add_subdirectory(Compression)
