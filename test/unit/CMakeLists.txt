@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-# A GoogleTest program, which lit finds under <build>/test/unit.
+# A GoogleTest program, which `./dev test` finds by its name.
 #
 #   add_sparse_opt_unittest(<name>Tests <sources>... [LINK_LIBS <libs>...])
 function(add_sparse_opt_unittest name)

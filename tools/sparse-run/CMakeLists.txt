@@ -2,6 +2,4 @@ add_sparse_opt_tool(sparse-run sparse-run.cpp LINK_LIBS SparseOptRuntime)
 
 # This is where `--emulate` finds the emulator.
 set_target_properties(sparse-run PROPERTIES BUILD_RPATH "$ORIGIN/../lib")
-if(TARGET SparseOptEmulator)
-  add_dependencies(sparse-run SparseOptEmulator)
-endif()
+add_dependencies(sparse-run SparseOptEmulator)

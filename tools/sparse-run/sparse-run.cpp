@@ -128,7 +128,7 @@ static void run(const Options &options) {
   output.commit();
 
   if (options.emulate)
-    std::printf("emulated runs: %zu\n%s", milliseconds.size(),
+    std::printf("emulated runs: %zu\n%s\n", milliseconds.size(),
                 model.getEmulatorCounts().c_str());
   else if (options.repeat)
     std::printf("median time: %.4f ms\n", getMedian(milliseconds));

@@ -1,5 +1,6 @@
 add_sparse_opt_unittest(RuntimeTests
   AtomicOutputTest.cpp
+  GPUDeviceTest.cpp
   ModelTest.cpp
   SafetensorsTest.cpp
   ThreadPoolTest.cpp
@@ -7,6 +8,9 @@ add_sparse_opt_unittest(RuntimeTests
   LINK_LIBS SparseOptRuntime)
 target_include_directories(RuntimeTests PRIVATE ${PROJECT_SOURCE_DIR}/lib/Runtime)
 target_link_options(RuntimeTests PRIVATE LINKER:--wrap=_Znwm)
+set_target_properties(RuntimeTests PROPERTIES
+  BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+add_dependencies(RuntimeTests SparseOptEmulator)
 
 foreach(version 1 2)
   set(model TestModel${version})

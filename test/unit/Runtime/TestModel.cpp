@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// Stands in for what the compiler generates. `ModelTest.cpp` has its manifest.
+// Stands in for what the compiler generates. The tests write its manifest.
 //
 //===----------------------------------------------------------------------===//
 
@@ -59,6 +59,27 @@ int32_t sparse_opt_plan_version(const int64_t *symbols, int64_t *sizes) {
 
 void sparse_opt_run_version(const abi::Call *call) {
   *static_cast<int32_t *>(call->outputs[0]) = VERSION;
+}
+
+/// y[i] = table[ids[i]], on a GPU.
+int32_t sparse_opt_plan_gather(const int64_t *symbols, int64_t *sizes) {
+  sizes[0] = 0;
+  sizes[1] = symbols[0];
+  return 0;
+}
+
+void sparse_opt_run_gather(const abi::Call *call) {
+  const int64_t arguments[] = {reinterpret_cast<int64_t>(call->inputs[0]),
+                               reinterpret_cast<int64_t>(call->parameters[0]),
+                               reinterpret_cast<int64_t>(call->outputs[0]),
+                               reinterpret_cast<int64_t>(call->failedCheck)};
+  abi::Launch launch{.kernel = 0,
+                     .grid = {1, call->symbols[0], 1},
+                     .threadsPerBlock = 1,
+                     .sharedBytes = 64 * 1024,
+                     .numArguments = std::ssize(arguments),
+                     .arguments = arguments};
+  call->launch(call, &launch);
 }
 
 } // extern "C"
