@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import packages
 from .build import build, refresh_docs
-from .common import BUILD, PYTHON, DevError, say
+from .common import BUILD, PYTHON, DevError, prepend_to_path, say
 from .lint import lint
 from .suites import run_all
 
@@ -38,10 +38,10 @@ def offer_cuda_tools() -> None:
 
 def run_program(package: str, arguments: list[str]) -> None:
     packages.install("models")
-    if "--help" not in arguments:
+    if not {"-h", "--help", "--list"} & set(arguments):
         offer_cuda_tools()
-        build("sparse-compile", "sparse-run")
-    os.environ["PATH"] = os.pathsep.join([str(BUILD / "bin"), os.environ["PATH"]])
+        build("sparse-compile", "sparse-run", "machine-limits")
+    prepend_to_path(BUILD / "bin")
     os.execv(PYTHON, [str(PYTHON), "-P", "-u", "-m", package, *arguments])
 
 
@@ -58,8 +58,10 @@ def main() -> bool:
             offer_cuda_tools()
             build("tools/all", "lib/all")
         case "test":
-            packages.install("models", "test", "cuda", *["long"] * options.long)
+            packages.install("models", "test")
             packages.install_cuda_tools()
+            if options.long:
+                packages.install_cutlass()
             return run_all(options.long)
         case "lint":
             return lint(options.paths)

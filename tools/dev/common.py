@@ -19,6 +19,10 @@ def say(message: str) -> None:
     print(f"dev: {message}", flush=True)
 
 
+def prepend_to_path(folder: Path) -> None:
+    os.environ["PATH"] = os.pathsep.join([str(folder), os.environ["PATH"]])
+
+
 def succeeds(*command: str | Path) -> bool:
     """Runs a command in the checkout, and leaves its output on the terminal."""
     return subprocess.run(command, cwd=ROOT, check=False).returncode == 0

@@ -5,7 +5,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from .common import BUILD, PYTHON, VENV, DevError, say, succeeds
+from .common import BUILD, PYTHON, VENV, DevError, prepend_to_path, say, succeeds
 
 REQUIREMENTS = Path(__file__).with_name("requirements")
 SITE_PACKAGES = "lib/python3*/site-packages"
@@ -30,7 +30,7 @@ def find_missing(groups: tuple[str, ...]) -> list[str]:
     ]
 
 
-def install(*groups: str) -> None:
+def install(*groups: str, dependencies: bool = True) -> None:
     """Installs what is missing of `requirements/<group>.txt`."""
     missing = find_missing(groups)
     if not missing:
@@ -38,6 +38,7 @@ def install(*groups: str) -> None:
     say(f"missing Python packages, installing into .venv: {' '.join(missing)}")
     has_venv = PYTHON.exists() and (VENV / "bin" / "pip").exists()
     flags = ["--quiet", "--disable-pip-version-check", "--no-compile"]
+    flags += [] if dependencies else ["--no-deps"]
     if not (
         (has_venv or succeeds(sys.executable, "-m", "venv", "--clear", VENV))
         and succeeds(PYTHON, "-m", "pip", "install", *flags, *missing)
@@ -45,14 +46,23 @@ def install(*groups: str) -> None:
         raise DevError(f"cannot install into {VENV}: {' '.join(missing)}")
 
 
+def find_cuda_tool(name: str) -> Path:
+    for tool in VENV.glob(f"{SITE_PACKAGES}/nvidia/cu13/bin/{name}"):
+        return tool
+    raise DevError(f"{VENV} lacks {name}; remove that folder and try again")
+
+
 def install_cuda_tools() -> None:
     """Links NVIDIA's tools into `build/bin`, where the compiler looks first."""
-    install("cuda")
+    install("cuda", dependencies=False)
     (BUILD / "bin").mkdir(parents=True, exist_ok=True)
     for name in ("ptxas", "nvdisasm"):
-        tool = next(VENV.glob(f"{SITE_PACKAGES}/nvidia/cu13/bin/{name}"), None)
-        if tool is None:
-            raise DevError(f"{VENV} lacks {name}; remove that folder and try again")
         link = BUILD / "bin" / name
         link.unlink(missing_ok=True)
-        link.symlink_to(tool)
+        link.symlink_to(find_cuda_tool(name))
+
+
+def install_cutlass() -> None:
+    """Puts nvcc on the PATH, since it finds its parts beside itself."""
+    install("cutlass", dependencies=False)
+    prepend_to_path(find_cuda_tool("nvcc").parent)

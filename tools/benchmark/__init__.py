@@ -1,0 +1,1 @@
+"""Times compiled models beside ONNX Runtime."""

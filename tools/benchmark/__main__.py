@@ -1,0 +1,123 @@
+"""Times 2:4-pruned f32 models beside ONNX Runtime on the same pruned weights."""
+
+import argparse
+import re
+import sys
+import tempfile
+from fnmatch import fnmatch
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+
+from .chart import draw_chart
+from .runners import compare, compile_pruned, execute, measure_interpreter_mib
+from .workloads import Workload, list_workloads
+
+ROW = "{:<36}{:>8}{:>10}{:>10}{:>9}{:>12}{:>7}{:>9}{:>10}{:>10}{:>9}"
+HEADINGS = (
+    *("workload", "threads", "ours ms", "peer ms", "speed-up", "range", "limit"),
+    *("error", "ours MiB", "peer MiB", "compile"),
+)
+LEGEND = """
+speed-up  the median over the rounds of the peer's time over ours, and its range
+limit     the share reached of what this machine's arithmetic and memory allow
+MiB       peak resident memory; the peer's is net of {:.0f} MiB for Python and imports
+compile   includes writing the pruned ONNX file"""
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    add = parser.add_argument
+    add("globs", nargs="*", default=["*"], metavar="GLOB", help="workloads to time")
+    add("--list", action="store_true", help="name the workloads and stop")
+    add("--threads", type=positive, nargs="+", default=[1, 2], metavar="N")
+    add("--rounds", type=positive, default=5, help="turns that each side gets")
+    add("--seconds", type=float, default=0.5, help="rough length of a turn")
+    add("--seed", type=int, default=0, help="of the data and the random shapes")
+    add("--random", type=int, default=4, metavar="N", help="random shapes to draw")
+    add("--chart", type=Path, metavar="FILE", help="draw the speed-ups as SVG")
+    return parser.parse_args()
+
+
+def describe_machine() -> str:
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = name[1] if name else "an unnamed processor"
+    return f"ONNX Runtime {metadata.version('onnxruntime')} on {processor}"
+
+
+@cache
+def measure_limits(threads: int) -> list[float]:
+    """Returns the machine's f32 operations and bytes read, per second."""
+    text, _ = execute(["machine-limits", str(threads)])
+    return [float(word) for word in text.split()]
+
+
+def get_least_milliseconds(workload: Workload, threads: int) -> float:
+    flops, bandwidth = measure_limits(threads)
+    return 1000 * max(workload.flops / flops, workload.streamed_bytes / bandwidth)
+
+
+def measure(
+    workload: Workload, options: argparse.Namespace, interpreter_mib: float
+) -> dict[str, float]:
+    """Prints a row for each thread count, and returns the speed-ups by label."""
+    random = np.random.default_rng(options.seed)
+    speedups = {}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        model = compile_pruned(workload.make_model(folder, random), folder)
+        inputs = workload.make_inputs(random)
+        for threads in options.threads:
+            result = compare(model, inputs, threads, options.rounds, options.seconds)
+            milliseconds = result.ours.milliseconds / workload.copies
+            row = ROW.format(
+                workload.name,
+                threads,
+                f"{milliseconds:.3f}",
+                f"{result.peer.milliseconds / workload.copies:.3f}",
+                f"{result.speedup:.2f}x",
+                f"{min(result.speedups):.2f}-{max(result.speedups):.2f}",
+                f"{get_least_milliseconds(workload, threads) / milliseconds:.0%}",
+                f"{result.error:.0e}",
+                f"{result.ours.peak_mib:.0f}",
+                f"{result.peer.peak_mib - interpreter_mib:.0f}",
+                f"{model.seconds:.1f} s",
+            )
+            print(row)
+            plural = "s" if threads > 1 else ""
+            speedups[f"{workload.name}, {threads} thread{plural}"] = result.speedup
+    return speedups
+
+
+def main() -> None:
+    options = parse_options()
+    workloads = list(list_workloads(options.seed, options.random))
+    for glob in options.globs:
+        if not any(fnmatch(workload.name, glob) for workload in workloads):
+            sys.exit(f"no workload matches '{glob}'; see --list")
+    workloads = [w for w in workloads if any(fnmatch(w.name, g) for g in options.globs)]
+    if options.list:
+        print("\n".join(workload.name for workload in workloads))
+        return
+
+    title = f"sparse-opt 2:4 f32 against {describe_machine()}"
+    print(f"{title}\n\n{ROW.format(*HEADINGS)}")
+    interpreter_mib = measure_interpreter_mib()
+    speedups: dict[str, float] = {}
+    for workload in workloads:
+        speedups |= measure(workload, options, interpreter_mib)
+    print(LEGEND.format(interpreter_mib))
+    if options.chart:
+        options.chart.write_text(draw_chart(title, speedups))
+
+
+if __name__ == "__main__":
+    main()

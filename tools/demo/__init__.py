@@ -1,0 +1,1 @@
+"""Prunes, compiles and runs a real model."""
