@@ -21,16 +21,20 @@ pytestmark = pytest.mark.long
 TILE, THREADS, SHARED_BYTES = 64, 128, 48 * 1024
 
 
+def find_in_package(package, path):
+    try:
+        return importlib.metadata.distribution(package).locate_file(path)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
 @pytest.fixture(scope="module")
 def ptx(tmp_path_factory):
-    nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
-    if not nvcc:
-        pytest.skip("nvcc is not installed")
-    try:
-        package = importlib.metadata.distribution("nvidia-cutlass")
-    except importlib.metadata.PackageNotFoundError:
-        pytest.skip("needs CUTLASS's headers: pip install --no-deps nvidia-cutlass")
-    headers = package.locate_file("cutlass_library/source/include")
+    nvcc = find_in_package("nvidia-cuda-nvcc", "nvidia/cu13/bin/nvcc")
+    nvcc = nvcc or shutil.which("nvcc")
+    headers = find_in_package("nvidia-cutlass", "cutlass_library/source/include")
+    if not nvcc or not headers:
+        pytest.skip("needs nvcc and CUTLASS, which ./dev test --long installs")
     source = Path(__file__).parent / "Inputs" / "cutlass_gemm.cu"
     output = tmp_path_factory.mktemp("cutlass") / "gemm.ptx"
     flags = ["-ptx", "-arch=sm_80", "-std=c++17", "--expt-relaxed-constexpr"]
