@@ -11,6 +11,7 @@
 #include "sparse-opt/Codegen/CPU/Passes.h"
 #include "sparse-opt/Codegen/Common/Passes.h"
 #include "sparse-opt/Codegen/Fusion/Passes.h"
+#include "sparse-opt/Codegen/GPU/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Passes.h"
 
@@ -30,6 +31,7 @@ inline void registerPasses() {
   registerCodegenCommonPasses();
   registerFusionPasses();
   registerLowerToCPUPipeline();
+  registerGPUPasses();
 }
 
 } // namespace mlir::asp

@@ -1,4 +1,5 @@
 add_sparse_opt_library(SparseOptCompression
+  Fragments.cpp
   Masks.cpp
   PairPacking.cpp
   WeightView.cpp

@@ -2,6 +2,8 @@ add_sparse_opt_tool(sparse-opt sparse-opt.cpp
   LINK_LIBS
   SparseOptConversion
   SparseOptCodegenCPU
+  SparseOptCodegenCommon
+  SparseOptCodegenGPU
   SparseOptDialect
   SparseOptTransforms
   SparseOptFusion

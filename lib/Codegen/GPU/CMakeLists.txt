@@ -1,0 +1,20 @@
+add_sparse_opt_mlir_library(SparseOptCodegenGPU
+  Assemble.cpp
+  Attention.cpp
+  DeviceBuilder.cpp
+  GenerateKernels.cpp
+  Generic.cpp
+  Matmul.cpp
+  MatmulLoop.cpp
+  MatmulResults.cpp
+  MatmulWeights.cpp
+  Norm.cpp
+  Pipeline.cpp
+  Schedule.cpp
+  SharedTile.cpp
+
+  LINK_LIBS
+  SparseOptCodegenCommon
+  SparseOptFusion
+  SparseOptCompression
+)

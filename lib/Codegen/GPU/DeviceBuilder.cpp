@@ -1,0 +1,187 @@
+//===- DeviceBuilder.cpp - GPU instructions for generators ----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "DeviceBuilder.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace mlir::asp;
+
+/// Reads a special register as an `index`.
+template <typename OpTy>
+static Int readRegister(CodeBuilder &builder) {
+  return builder.wrap(OpTy::create(builder, builder.getI32Type()))
+      .cast(builder.getIndexType());
+}
+
+/// The result type of an instruction that gives four registers.
+static Type getQuadType(Type element) {
+  return LLVM::LLVMStructType::getLiteral(element.getContext(),
+                                          SmallVector<Type>(4, element));
+}
+
+static std::array<NVVM::MMATypes, 2> getPtxTypes(Type type) {
+  auto ptxType = type.isF16() ? NVVM::MMATypes::f16 : NVVM::MMATypes::bf16;
+  return {ptxType, ptxType};
+}
+
+DeviceBuilder::DeviceBuilder(Location loc, OpBuilder &builder,
+                             int64_t numThreads, Value shared)
+    : CodeBuilder(loc, builder), numThreads(numThreads),
+      // The remainder tells the optimiser the range.
+      thread(readRegister<NVVM::ThreadIdXOp>(*this) % numThreads),
+      shared(*this, shared, getI8Type()) {}
+
+Int DeviceBuilder::getBlockIndex() {
+  Int x = readRegister<NVVM::BlockIdXOp>(*this);
+  Int y = readRegister<NVVM::BlockIdYOp>(*this);
+  return y * readRegister<NVVM::GridDimXOp>(*this) + x;
+}
+
+void DeviceBuilder::distribute(int64_t count, function_ref<void(Int)> body) {
+  for (int64_t first = 0; first < count; first += numThreads) {
+    if (count - first >= numThreads)
+      body(thread + first);
+    else
+      when(thread < count - first, [&] { body(thread + first); });
+  }
+}
+
+void DeviceBuilder::barrier() { NVVM::Barrier0Op::create(*this); }
+
+Value DeviceBuilder::shuffleXor(Value value, int64_t laneMask) {
+  Type type = value.getType();
+  if (type.getIntOrFloatBitWidth() == 32)
+    return NVVM::ShflOp::create(*this, type, int32(-1), value, int32(laneMask),
+                                int32(kWarpSize - 1), NVVM::ShflKind::bfly,
+                                UnitAttr());
+
+  auto wordsType = VectorType::get(2, getI32Type());
+  Value words = LLVM::BitcastOp::create(*this, wordsType, value);
+  Values shuffled;
+  for (int64_t position : {0, 1})
+    shuffled.push_back(shuffleXor(
+        vector::ExtractOp::create(*this, words, position), laneMask));
+  return LLVM::BitcastOp::create(
+      *this, type, vector::FromElementsOp::create(*this, wordsType, shuffled));
+}
+
+Value DeviceBuilder::reduceLanes(Value value, int64_t width,
+                                 function_ref<Value(Value, Value)> combine) {
+  for (int64_t distance = 1; distance < width; distance *= 2)
+    value = combine(value, shuffleXor(value, distance));
+  return value;
+}
+
+void DeviceBuilder::copyAsync(Pointer to, Pointer from, int64_t bytes,
+                              Value valid) {
+  // A block reads a tile once, so it skips the first-level cache where it may.
+  auto cache = bytes == kChunkBytes ? NVVM::LoadCacheModifierKind::CG
+                                    : NVVM::LoadCacheModifierKind::CA;
+  Value bytesToRead = valid ? select(valid, int32(bytes), int32(0)) : Value();
+  NVVM::CpAsyncOp::create(*this, to.getAddress(), from.getAddress(), bytes,
+                          cache, bytesToRead);
+}
+
+void DeviceBuilder::commitCopies() {
+  NVVM::CpAsyncCommitGroupOp::create(*this);
+}
+
+void DeviceBuilder::waitForCopies(int64_t pending) {
+  NVVM::CpAsyncWaitGroupOp::create(*this, pending);
+}
+
+Values DeviceBuilder::loadMatrices(Pointer row, bool transpose) {
+  return unpackStruct(NVVM::LdMatrixOp::create(
+      *this, getQuadType(getI32Type()), row.getAddress(), /*num=*/4,
+      transpose ? NVVM::MMALayout::col : NVVM::MMALayout::row,
+      NVVM::LdStMatrixShapeAttr::get(getContext(), 8, 8),
+      NVVM::LdStMatrixEltType::B16));
+}
+
+Value DeviceBuilder::packPair(Value low, Value high, Type type) {
+  Value pair = vector::FromElementsOp::create(
+      *this, VectorType::get(2, getF32Type()), ValueRange{low, high});
+  return LLVM::BitcastOp::create(*this, getI32Type(), castFloat(pair, type));
+}
+
+Values DeviceBuilder::mma(Type type, ValueRange a, ValueRange b,
+                          ValueRange sums) {
+  Values lhs = asOperand(type, a), rhs = asOperand(type, b);
+  return unpackStruct(NVVM::MmaOp::create(
+      *this, getQuadType(getF32Type()), lhs, rhs, sums, {16, 8, 16},
+      /*b1Op=*/std::nullopt, /*intOverflow=*/std::nullopt, getPtxTypes(type),
+      std::array{NVVM::MMALayout::row, NVVM::MMALayout::col}));
+}
+
+Values DeviceBuilder::sparseMma(Type type, ValueRange a, ValueRange b,
+                                ValueRange sums, Value metadata,
+                                int64_t selector) {
+  Values lhs = asOperand(type, a), rhs = asOperand(type, b);
+  auto op =
+      NVVM::MmaSpOp::create(*this, getQuadType(getF32Type()), lhs, rhs, sums,
+                            metadata, int32(selector), {16, 8, 32},
+                            /*intOverflow=*/std::nullopt, getPtxTypes(type));
+  op.setOrderedMetadata(true);
+  return unpackStruct(op);
+}
+
+Value DeviceBuilder::fastExp(Value exponent) {
+  Value binary =
+      multiply(exponent, floatConstant(getF32Type(), llvm::numbers::log2e));
+  return LLVM::CallIntrinsicOp::create(
+             *this, getF32Type(), getStringAttr("llvm.nvvm.ex2.approx.ftz"),
+             binary)
+      .getResults();
+}
+
+Value DeviceBuilder::add(Value lhs, Value rhs) {
+  return arith::AddFOp::create(*this, lhs, rhs);
+}
+
+Value DeviceBuilder::subtract(Value lhs, Value rhs) {
+  return arith::SubFOp::create(*this, lhs, rhs);
+}
+
+Value DeviceBuilder::multiply(Value lhs, Value rhs) {
+  return arith::MulFOp::create(*this, lhs, rhs);
+}
+
+Value DeviceBuilder::select(Value condition, Value ifTrue, Value ifFalse) {
+  return createOrFold<arith::SelectOp>(condition, ifTrue, ifFalse);
+}
+
+Value DeviceBuilder::both(Value lhs, Value rhs) {
+  return createOrFold<arith::AndIOp>(lhs, rhs);
+}
+
+Value DeviceBuilder::negate(Value condition) {
+  return createOrFold<arith::XOrIOp>(
+      condition, arith::ConstantOp::create(*this, getBoolAttr(true)));
+}
+
+Value DeviceBuilder::int32(int64_t constant) {
+  return arith::ConstantOp::create(*this, getI32IntegerAttr(constant));
+}
+
+Values DeviceBuilder::asOperand(Type type, ValueRange registers) {
+  if (!type.isF16())
+    return registers;
+  return llvm::map_to_vector(registers, [&](Value bits) -> Value {
+    return LLVM::BitcastOp::create(*this, VectorType::get(2, type), bits);
+  });
+}
+
+Values DeviceBuilder::unpackStruct(Value aggregate) {
+  Values fields;
+  auto type = cast<LLVM::LLVMStructType>(aggregate.getType());
+  for (int64_t position : llvm::seq<int64_t>(type.getBody().size()))
+    fields.push_back(LLVM::ExtractValueOp::create(*this, aggregate, position));
+  return fields;
+}

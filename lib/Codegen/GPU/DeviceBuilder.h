@@ -1,0 +1,92 @@
+//===- DeviceBuilder.h - GPU instructions for generators --------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_LIB_CODEGEN_GPU_DEVICEBUILDER_H
+#define SPARSE_OPT_LIB_CODEGEN_GPU_DEVICEBUILDER_H
+
+#include "sparse-opt/Codegen/Common/CodeBuilder.h"
+
+namespace mlir::asp {
+
+inline constexpr int64_t kWarpSize = 32;
+/// The bytes of an element that tensor cores multiply: `f16` or `bf16`.
+inline constexpr int64_t kOperandBytes = 2;
+/// The most bytes that a thread moves with one instruction.
+inline constexpr int64_t kChunkBytes = 16;
+
+/// Builds the body of a GPU function. Each method is one instruction or a short
+/// idiom. A register of `mma` operands is an `i32` that holds two elements.
+class DeviceBuilder : public CodeBuilder {
+public:
+  /// Starts a function that runs in blocks of `numThreads` threads, at the
+  /// insertion point of `builder`. `shared` is the block's shared memory.
+  DeviceBuilder(Location loc, OpBuilder &builder, int64_t numThreads,
+                Value shared);
+
+  int64_t getNumThreads() const { return numThreads; }
+  Int getThread() const { return thread; }
+  Int getWarp() const { return thread / kWarpSize; }
+  Int getLane() const { return thread % kWarpSize; }
+  /// The position of the block in the grid, with x running fastest.
+  Int getBlockIndex();
+  /// The bytes of shared memory.
+  Pointer getShared() const { return shared; }
+
+  /// Shares `count` items among the threads, with the rounds unrolled.
+  void distribute(int64_t count, function_ref<void(Int)> body);
+
+  /// Waits for all threads of the block, and orders their memory accesses.
+  void barrier();
+  /// Combines `value` over each run of `width` lanes; all of them get the
+  /// result.
+  Value reduceLanes(Value value, int64_t width,
+                    function_ref<Value(Value, Value)> combine);
+
+  /// Starts to copy 4, 8 or 16 bytes from global to shared memory. If `valid`
+  /// is given and false, it reads nothing and writes zeros.
+  void copyAsync(Pointer to, Pointer from, int64_t bytes, Value valid = {});
+  /// Closes a group of copies.
+  void commitCopies();
+  /// Waits until at most the last `pending` of this thread's groups are left.
+  void waitForCopies(int64_t pending);
+
+  /// Loads four 8x8 matrices, each into a register. Lane `l` gives the address
+  /// of row `l % 8` of matrix `l / 8`.
+  Values loadMatrices(Pointer row, bool transpose);
+  /// Rounds two `f32` values to `type`, and packs them into a register.
+  Value packPair(Value low, Value high, Type type);
+  /// Adds a 16x16 by 16x8 product of elements of `type` to four `f32` sums.
+  Values mma(Type type, ValueRange a, ValueRange b, ValueRange sums);
+  /// Likewise for 16x32 by 32x8, where `a` holds the kept half of a 2:4 matrix.
+  /// Lanes `2 * selector` and the next of each quad supply `metadata`.
+  Values sparseMma(Type type, ValueRange a, ValueRange b, ValueRange sums,
+                   Value metadata, int64_t selector);
+
+  /// `e` to the power of an `f32`, by the hardware's approximation.
+  Value fastExp(Value exponent);
+
+  Value add(Value lhs, Value rhs);
+  Value subtract(Value lhs, Value rhs);
+  Value multiply(Value lhs, Value rhs);
+  Value select(Value condition, Value ifTrue, Value ifFalse);
+  Value both(Value lhs, Value rhs);
+  Value negate(Value condition);
+
+private:
+  Value int32(int64_t constant);
+  Value shuffleXor(Value value, int64_t laneMask);
+  /// The registers of an operand, in the type that NVVM wants for `type`.
+  Values asOperand(Type type, ValueRange registers);
+  Values unpackStruct(Value aggregate);
+
+  int64_t numThreads;
+  Int thread;
+  Pointer shared;
+};
+
+} // namespace mlir::asp
+
+#endif // SPARSE_OPT_LIB_CODEGEN_GPU_DEVICEBUILDER_H

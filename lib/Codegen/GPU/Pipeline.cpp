@@ -1,0 +1,38 @@
+//===- Pipeline.cpp - The pipeline of the GPU back end --------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "sparse-opt/Codegen/Common/Passes.h"
+#include "sparse-opt/Codegen/Fusion/Passes.h"
+#include "sparse-opt/Codegen/GPU/Passes.h"
+
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassRegistry.h"
+
+namespace mlir::asp {
+#define GEN_PASS_REGISTRATION
+#include "sparse-opt/Codegen/GPU/Passes.h.inc"
+} // namespace mlir::asp
+
+using namespace mlir;
+
+void asp::buildLowerToGPUPipeline(OpPassManager &pm,
+                                  const LowerToGPUOptions &options) {
+  buildFusionPipeline(pm, options.precision);
+  pm.addPass(createScheduleGPUPass());
+  pm.addPass(createLowerAffinePass());
+  pm.addPass(createOutlineKernelsPass());
+  pm.addPass(createGenerateGPUKernelsPass({options.chip}));
+  pm.addPass(createLowerEntryPointsPass());
+  buildLowerToLLVMPipeline(pm);
+}
+
+void asp::registerGPUPasses() {
+  registerCodegenGPUPasses();
+  PassPipelineRegistration<LowerToGPUOptions>(
+      "asp-lower-to-gpu", "Lowers a model to host code and GPU kernels",
+      buildLowerToGPUPipeline);
+}
