@@ -243,9 +243,9 @@ static LogicalResult importGather(Node &node, GraphBuilder &builder) {
       node.normalizeAxis(node.getInt("axis").value_or(0), data.getRank());
   if (failed(axis) || failed(verifyIndices(node, builder)))
     return failure();
-  Shape shape = data.shape;
-  shape.insert(shape.erase(shape.begin() + *axis), indices.shape.begin(),
-               indices.shape.end());
+  Shape shape(ArrayRef(data.shape).take_front(*axis));
+  llvm::append_range(shape, indices.shape);
+  llvm::append_range(shape, llvm::drop_begin(data.shape, *axis + 1));
   int64_t rank = shape.size(), end = *axis + indices.getRank();
 
   bool isSlice = indices.elements && indices.elements->size() == 1;
