@@ -1,3 +1,4 @@
+add_subdirectory(sparse-compile)
 add_subdirectory(sparse-opt)
 add_subdirectory(sparse-run)
 add_subdirectory(sparse-translate)

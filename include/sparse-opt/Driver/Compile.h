@@ -1,0 +1,40 @@
+//===- Compile.h - From a model file to a compiled model --------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_DRIVER_COMPILE_H
+#define SPARSE_OPT_DRIVER_COMPILE_H
+
+#include "sparse-opt/Driver/Report.h"
+
+#include <optional>
+
+namespace mlir::asp {
+
+/// The flags of `sparse-compile`, which docs/compiling.md describes.
+struct CompileOptions {
+  /// An `.onnx`, `.mlir` or `.mlirbc` file.
+  std::string model;
+  std::string outputFolder;
+  std::string target = "cpu";
+  /// N:M.
+  std::optional<std::string> prune;
+  std::optional<std::string> method;
+  std::vector<std::string> exclude;
+  std::optional<std::string> precision;
+  std::optional<std::string> weights;
+  std::optional<std::string> exportONNX;
+  std::optional<std::string> keepIR;
+};
+
+/// Compiles a model into `options.outputFolder`, in a context of its own. On
+/// failure, prints the cause to `diagnostics` and leaves earlier output as it
+/// was. Warnings go there too.
+FailureOr<Report> compile(const CompileOptions &options,
+                          llvm::raw_ostream &diagnostics);
+
+} // namespace mlir::asp
+
+#endif // SPARSE_OPT_DRIVER_COMPILE_H

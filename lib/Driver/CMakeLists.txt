@@ -1,0 +1,19 @@
+add_sparse_opt_mlir_library(SparseOptDriver
+  Compile.cpp
+  Outputs.cpp
+  ReplaceWeights.cpp
+  Report.cpp
+  StageRunner.cpp
+  WriteModel.cpp
+
+  LINK_LIBS
+  SparseOptCodegenCPU
+  SparseOptCodegenCommon
+  SparseOptCodegenGPU
+  SparseOptConversion
+  SparseOptDialect
+  SparseOptFusion
+  SparseOptONNX
+  SparseOptRuntime
+  SparseOptTransforms
+)

@@ -1,0 +1,247 @@
+//===- Compile.cpp - From a model file to a compiled model ----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "sparse-opt/Driver/Compile.h"
+
+#include "Files.h"
+#include "Outputs.h"
+#include "StageRunner.h"
+#include "sparse-opt/Codegen/CPU/Passes.h"
+#include "sparse-opt/Codegen/Fusion/Passes.h"
+#include "sparse-opt/Codegen/GPU/Assemble.h"
+#include "sparse-opt/Codegen/GPU/Passes.h"
+#include "sparse-opt/Conversion/Passes.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Passes.h"
+#include "sparse-opt/Runtime/Error.h"
+#include "sparse-opt/Target/ONNX/ONNX.h"
+
+#include "mlir/InitAllDialects.h"
+#include "mlir/InitAllExtensions.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Target/LLVMIR/Dialect/All.h"
+#include "mlir/Transforms/Passes.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+using namespace mlir::asp;
+using sparse_opt::Error;
+namespace fs = std::filesystem;
+
+static bool isONNX(const CompileOptions &options) {
+  return fs::path(options.model).extension() == ".onnx";
+}
+
+static bool targetsGPU(const CompileOptions &options) {
+  return options.target != "cpu";
+}
+
+static void checkChoice(StringRef flag, const std::string &value,
+                        ArrayRef<StringRef> choices, StringRef where = "") {
+  if (!llvm::is_contained(choices, value))
+    throw Error(flag.str(), " cannot be '", value, "'", where.str(),
+                "; the choices are ", llvm::join(choices, ", "));
+}
+
+static void checkOptions(const CompileOptions &options) {
+  checkChoice("the model's extension", fs::path(options.model).extension(),
+              {".onnx", ".mlir", ".mlirbc"});
+  checkChoice("--target", options.target, {"cpu", "sm_80", "sm_89", "sm_90a"});
+  if (options.precision && targetsGPU(options))
+    checkChoice("--precision", *options.precision, {"f16", "bf16"},
+                " for a GPU");
+  else if (options.precision)
+    checkChoice("--precision", *options.precision, {"f32", "f16", "bf16"});
+  if (!options.prune && (options.method || !options.exclude.empty()))
+    throw Error(options.method ? "--method" : "--exclude", " needs --prune");
+  if (options.exportONNX && !isONNX(options))
+    throw Error("--export-onnx needs an ONNX model to start from");
+}
+
+/// Tensor cores multiply only narrow types, and narrowing changes numbers.
+static void checkGPUPrecision(ModuleOp module, const CompileOptions &options) {
+  Type wide;
+  module.walk([&](Operation *op) {
+    if (!isa<MaskedMatmulOp, AttentionOp>(op))
+      return;
+    Type type = getElementTypeOrSelf(op->getOperand(0));
+    if (type.getIntOrFloatBitWidth() > 16)
+      wide = type;
+  });
+  if (wide)
+    throw Error("the model multiplies in f", wide.getIntOrFloatBitWidth(),
+                ", so --target ", options.target,
+                " needs --precision; the choices are f16, bf16");
+}
+
+static OwningOpRef<ModuleOp> readModel(const CompileOptions &options,
+                                       MLIRContext &context) {
+  if (isONNX(options))
+    return importONNX(options.model, &context);
+
+  auto buffer = llvm::MemoryBuffer::getFile(options.model);
+  if (!buffer)
+    throw Error("cannot read ", fs::path(options.model), ": ",
+                buffer.getError().message());
+  // With shared ownership, weights in bytecode stay in the mapped file.
+  auto sources = std::make_shared<llvm::SourceMgr>();
+  sources->AddNewSourceBuffer(std::move(*buffer), llvm::SMLoc());
+  return parseSourceFile<ModuleOp>(sources, &context);
+}
+
+static void buildRaising(OpPassManager &manager) {
+  manager.addPass(createInlinerPass());
+  manager.addPass(createRaiseMatmulsPass());
+  manager.addPass(createRaiseLayersPass());
+}
+
+static void buildPruning(OpPassManager &manager,
+                         const CompileOptions &options) {
+  if (options.prune) {
+    PrunePassOptions prune;
+    prune.pattern = *options.prune;
+    prune.method = options.method.value_or(prune.method);
+    llvm::append_range(prune.exclude, options.exclude);
+    manager.addPass(createPrunePass(prune));
+  }
+  manager.addPass(createDetectPatternsPass());
+}
+
+static void buildLowering(OpPassManager &manager,
+                          const CompileOptions &options) {
+  if (targetsGPU(options)) {
+    LowerToGPUOptions gpu;
+    gpu.precision = options.precision.value_or("");
+    gpu.chip = options.target;
+    buildLowerToGPUPipeline(manager, gpu);
+    return;
+  }
+  LowerToCPUOptions cpu;
+  cpu.precision = options.precision.value_or("");
+  buildLowerToCPUPipeline(manager, cpu);
+}
+
+static LogicalResult writeDeviceCode(ModuleOp module, const Outputs &outputs,
+                                     sparse_opt::Manifest &manifest) {
+  FailureOr<DeviceCode> code = assembleDeviceCode(module);
+  if (failed(code))
+    return failure();
+  manifest.kernels = code->kernels;
+  auto printPTX = [&](llvm::raw_ostream &os) { os << code->ptx; };
+  writeFile(outputs.getModelFolder() / sparse_opt::kPtxFile, printPTX);
+  if (outputs.getIRFolder())
+    writeFile(*outputs.getIRFolder() / sparse_opt::kPtxFile, printPTX);
+  writeFile(outputs.getModelFolder() / sparse_opt::kCubinFile,
+            [&](llvm::raw_ostream &os) { os << code->cubin; });
+  return success();
+}
+
+static FailureOr<Report> compileIn(MLIRContext &context,
+                                   const CompileOptions &options) {
+  checkOptions(options);
+  Outputs outputs(options);
+  OwningOpRef<ModuleOp> module = readModel(options, context);
+  if (!module ||
+      (options.weights && failed(replaceWeights(*module, *options.weights))))
+    return failure();
+
+  StageRunner stages(*module, outputs.getIRFolder());
+  auto entryPoints = describeEntryPoints(*module);
+  if (failed(entryPoints) || failed(stages.run("raised", buildRaising)))
+    return failure();
+  if (targetsGPU(options) && !options.precision)
+    checkGPUPrecision(*module, options);
+  if (failed(stages.run("pruned", [&](OpPassManager &manager) {
+        buildPruning(manager, options);
+      })))
+    return failure();
+
+  if (outputs.getONNXFile()) {
+    LogicalResult exported = failure();
+    writeFile(*outputs.getONNXFile(), [&](llvm::raw_ostream &os) {
+      exported = exportONNX(*module, options.model, os);
+    });
+    if (failed(exported))
+      return failure();
+  }
+
+  // Lowering starts by forming kernels, and then finds that done. As a stage of
+  // its own, its IR is kept and the weights that it replaces are freed early.
+  if (failed(stages.run("fused",
+                        [&](OpPassManager &manager) {
+                          buildFusionPipeline(manager,
+                                              options.precision.value_or(""));
+                        })) ||
+      failed(stages.run("lowered", [&](OpPassManager &manager) {
+        buildLowering(manager, options);
+      })))
+    return failure();
+
+  sparse_opt::Manifest manifest = {.target = options.target,
+                                   .entryPoints = std::move(*entryPoints)};
+  if (targetsGPU(options) &&
+      failed(writeDeviceCode(*module, outputs, manifest)))
+    return failure();
+  HostProcessor processor = targetsGPU(options) ? HostProcessor::getBaseline()
+                                                : HostProcessor::getNative();
+  if (failed(writeModel(*module, processor, std::move(manifest),
+                        outputs.getModelFolder())))
+    return failure();
+
+  Report report = Report::collect(*module);
+  writeFile(outputs.getModelFolder() / kReportFile,
+            [&](llvm::raw_ostream &os) { report.printJSON(os); });
+  outputs.commit();
+  return report;
+}
+
+static void printDiagnostic(const Diagnostic &diagnostic,
+                            llvm::raw_ostream &os) {
+  Location loc = diagnostic.getLocation();
+  if (auto file = loc->findInstanceOf<FileLineColLoc>()) {
+    os << file.getFilename().getValue();
+    if (file.getLine() != 0)
+      os << ':' << file.getLine() << ':' << file.getColumn();
+    os << ": ";
+  } else if (auto name = loc->findInstanceOf<NameLoc>()) {
+    os << name.getName().getValue() << ": ";
+  }
+  switch (diagnostic.getSeverity()) {
+  case DiagnosticSeverity::Error:
+    os << "error: ";
+    break;
+  case DiagnosticSeverity::Warning:
+    os << "warning: ";
+    break;
+  case DiagnosticSeverity::Note:
+  case DiagnosticSeverity::Remark:
+    os << "note: ";
+    break;
+  }
+  os << diagnostic << '\n';
+  for (const Diagnostic &note : diagnostic.getNotes())
+    printDiagnostic(note, os);
+}
+
+FailureOr<Report> asp::compile(const CompileOptions &options,
+                               llvm::raw_ostream &diagnostics) {
+  DialectRegistry registry;
+  registerAllDialects(registry);
+  registerAllExtensions(registry);
+  registerAllToLLVMIRTranslations(registry);
+  registry.insert<ASPDialect>();
+  MLIRContext context(registry);
+  context.printOpOnDiagnostic(false);
+  ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
+    printDiagnostic(diagnostic, diagnostics);
+  });
+
+  try {
+    return compileIn(context, options);
+  } catch (const std::runtime_error &error) {
+    return emitError(UnknownLoc::get(&context), error.what());
+  }
+}

@@ -1,0 +1,49 @@
+//===- Files.h - The files that the driver reads and writes -----*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// The driver joins two worlds. MLIR reports a failure as a diagnostic and a
+// `LogicalResult`; the runtime throws `sparse_opt::Error`. Functions here may
+// do either, and `compile` turns both into a message.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_LIB_DRIVER_FILES_H
+#define SPARSE_OPT_LIB_DRIVER_FILES_H
+
+#include "sparse-opt/Codegen/Common/Program.h"
+#include "sparse-opt/Codegen/Common/SharedLibrary.h"
+#include "sparse-opt/Runtime/Manifest.h"
+
+#include <filesystem>
+
+namespace mlir::asp {
+
+/// Creates the file `path` with what `write` prints.
+void writeFile(const std::filesystem::path &path,
+               function_ref<void(llvm::raw_ostream &)> write);
+
+/// The runtime's name for an element type, if it has one.
+std::optional<sparse_opt::DType> getDType(Type type);
+Type getElementType(sparse_opt::DType dtype, MLIRContext *context);
+
+/// Describes the entry points, which lowering replaces.
+FailureOr<std::vector<sparse_opt::Manifest::EntryPoint>>
+describeEntryPoints(ModuleOp module);
+
+/// Writes the host code, the weights and then the manifest of a lowered module
+/// into `folder`, completing `manifest` with what those need.
+LogicalResult writeModel(ModuleOp module, const HostProcessor &processor,
+                         sparse_opt::Manifest manifest,
+                         const std::filesystem::path &folder);
+
+/// Replaces parameters by the tensors with their names in a safetensors file or
+/// a Hugging Face model folder.
+LogicalResult replaceWeights(ModuleOp module,
+                             const std::filesystem::path &path);
+
+} // namespace mlir::asp
+
+#endif // SPARSE_OPT_LIB_DRIVER_FILES_H

@@ -1,0 +1,75 @@
+//===- Outputs.cpp - Where a compilation writes ---------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Outputs.h"
+
+#include "sparse-opt/Runtime/Error.h"
+#include "sparse-opt/Runtime/Manifest.h"
+
+using namespace mlir::asp;
+using namespace sparse_opt;
+namespace fs = std::filesystem;
+
+/// The path from `folder` to `path`, if that lies in it or is it.
+static std::optional<fs::path> findInside(const fs::path &path,
+                                          const fs::path &folder) {
+  fs::path relative = fs::relative(fs::absolute(path), fs::absolute(folder));
+  if (relative.empty() || *relative.begin() == "..")
+    return std::nullopt;
+  return relative;
+}
+
+static bool isModelFile(const fs::path &name) {
+  return llvm::is_contained<fs::path>({kManifestFile, kLibraryFile,
+                                       kWeightsFile, kCubinFile, kPtxFile,
+                                       kReportFile},
+                                      name);
+}
+
+static const std::string &requirePath(const char *flag,
+                                      const std::string &path) {
+  if (path.empty())
+    throw Error(flag, " needs a path");
+  return path;
+}
+
+Outputs::Outputs(const CompileOptions &options)
+    : model(requirePath("-o", options.outputFolder),
+            AtomicOutput::Kind::ModelFolder) {
+  for (const auto &input : {std::optional(options.model), options.weights})
+    if (input &&
+        findInside(requirePath("an input", *input), options.outputFolder))
+      throw Error("refusing to replace ", fs::path(options.outputFolder),
+                  ": it holds the input ", fs::path(*input));
+
+  // The model's folder is replaced whole, so what goes into it is staged there.
+  auto stage = [&](const char *flag,
+                   const std::string &path) -> std::optional<fs::path> {
+    std::optional<fs::path> inside =
+        findInside(requirePath(flag, path), options.outputFolder);
+    if (inside && isModelFile(*inside->begin()))
+      throw Error(flag, " would overwrite the compiled model's ",
+                  *inside->begin());
+    return inside ? std::optional(model.getPath() / *inside) : std::nullopt;
+  };
+
+  if (options.keepIR)
+    irFolder = stage("--keep-ir", *options.keepIR).value_or(*options.keepIR);
+  if (options.exportONNX) {
+    onnxFile = stage("--export-onnx", *options.exportONNX);
+    if (onnxFile)
+      fs::create_directories(onnxFile->parent_path());
+    else
+      onnxFile =
+          onnx.emplace(*options.exportONNX, AtomicOutput::Kind::File).getPath();
+  }
+}
+
+void Outputs::commit() {
+  model.commit();
+  if (onnx)
+    onnx->commit();
+}

@@ -1,0 +1,46 @@
+//===- Outputs.h - Where a compilation writes -------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_LIB_DRIVER_OUTPUTS_H
+#define SPARSE_OPT_LIB_DRIVER_OUTPUTS_H
+
+#include "sparse-opt/Driver/Compile.h"
+#include "sparse-opt/Runtime/AtomicOutput.h"
+
+namespace mlir::asp {
+
+inline constexpr char kReportFile[] = "report.json";
+
+/// The places where a compilation writes. The compiled model and the exported
+/// ONNX file reach their destinations only on `commit`. Kept IR appears as it
+/// is made, to explain a failure too, unless it belongs in the model's folder.
+/// Failures throw `sparse_opt::Error`.
+class Outputs {
+public:
+  explicit Outputs(const CompileOptions &options);
+
+  const std::filesystem::path &getModelFolder() const {
+    return model.getPath();
+  }
+  const std::optional<std::filesystem::path> &getONNXFile() const {
+    return onnxFile;
+  }
+  const std::optional<std::filesystem::path> &getIRFolder() const {
+    return irFolder;
+  }
+
+  void commit();
+
+private:
+  sparse_opt::AtomicOutput model;
+  /// Absent if the ONNX file is part of the model's folder.
+  std::optional<sparse_opt::AtomicOutput> onnx;
+  std::optional<std::filesystem::path> onnxFile, irFolder;
+};
+
+} // namespace mlir::asp
+
+#endif // SPARSE_OPT_LIB_DRIVER_OUTPUTS_H

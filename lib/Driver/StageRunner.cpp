@@ -1,0 +1,84 @@
+//===- StageRunner.cpp - Runs pipelines one after another -----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "StageRunner.h"
+
+#include "Files.h"
+
+#include "mlir/Bytecode/BytecodeWriter.h"
+#include "mlir/IR/BuiltinDialect.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "llvm/ADT/StringSet.h"
+
+using namespace mlir;
+using namespace mlir::asp;
+
+/// Blobs otherwise live as long as the context.
+static void freeUnusedBlobs(ModuleOp module) {
+  llvm::StringSet<> used;
+  module.walk([&](Operation *op) {
+    op->getAttrDictionary().walk([&](DenseResourceElementsAttr blob) {
+      used.insert(blob.getRawHandle().getKey());
+    });
+  });
+
+  DialectResourceBlobManager &manager =
+      DenseResourceElementsHandle::getManagerInterface(module.getContext())
+          .getBlobManager();
+  SmallVector<StringRef> unused;
+  manager.getBlobMap([&](const auto &blobs) {
+    for (StringRef name : blobs.keys())
+      if (!used.contains(name))
+        unused.push_back(name);
+  });
+  for (StringRef name : unused)
+    manager.update(name, AsmResourceBlob());
+}
+
+StageRunner::StageRunner(ModuleOp module,
+                         std::optional<std::filesystem::path> folder)
+    : module(module), folder(std::move(folder)) {
+  if (this->folder)
+    std::filesystem::create_directories(*this->folder);
+  finishStage("input", "The model as it was read.");
+}
+
+LogicalResult StageRunner::run(StringRef name,
+                               function_ref<void(OpPassManager &)> build) {
+  auto manager = PassManager::on<ModuleOp>(module.getContext(),
+                                           PassManager::Nesting::Implicit);
+  build(manager);
+  std::string origin;
+  llvm::raw_string_ostream os(origin);
+  os << "sparse-opt " << lastSaved << " --pass-pipeline='";
+  manager.printAsTextualPipeline(os);
+  os << "'";
+
+  if (failed(manager.run(module)))
+    return failure();
+  finishStage(name, origin);
+  return success();
+}
+
+void StageRunner::finishStage(StringRef name, StringRef origin) {
+  freeUnusedBlobs(module);
+  if (!folder)
+    return;
+
+  // The text is for reading, so it leaves out large weights.
+  constexpr int64_t kLongestPrintedBlob = 1 << 20;
+  std::string stem = (Twine(numStages++) + "-" + name).str();
+  writeFile(*folder / (stem + ".mlir"), [&](llvm::raw_ostream &os) {
+    os << "// " << origin << '\n';
+    module.print(
+        os, OpPrintingFlags().elideLargeResourceString(kLongestPrintedBlob));
+  });
+  lastSaved = stem + ".mlirbc";
+  writeFile(*folder / lastSaved, [&](llvm::raw_ostream &os) {
+    // This fails only for a configuration other than the default.
+    (void)writeBytecodeToFile(module, os);
+  });
+}
