@@ -261,10 +261,10 @@ static bool isUniform(const Tensor &tensor) {
 }
 
 Tensor GraphBuilder::generate(ArrayRef<Size> shape, Type elementType,
-                              ArrayRef<Access> inputs, Payload payload) {
+                              ArrayRef<MappedTensor> inputs, Payload payload) {
   SmallVector<Value> operands;
   SmallVector<AffineMap> maps;
-  for (const Access &input : inputs) {
+  for (const MappedTensor &input : inputs) {
     if (isUniform(input.tensor))
       continue;
     operands.push_back(getValue(input.tensor));
@@ -358,7 +358,7 @@ Tensor GraphBuilder::mapTo(ArrayRef<Size> shape, Type elementType,
           foldElements(shape, elementType, operands, payload, rule))
     return *folded;
 
-  SmallVector<Access, 3> inputs;
+  SmallVector<MappedTensor, 3> inputs;
   for (const Tensor &operand : operands) {
     SmallVector<AffineExpr> indices;
     for (auto [index, size] : llvm::enumerate(operand.shape)) {

@@ -37,7 +37,7 @@ struct Tensor {
 };
 
 /// A tensor that a `linalg.generic` reads, and its indexing map.
-struct Access {
+struct MappedTensor {
   Tensor tensor;
   AffineMap map;
 };
@@ -99,7 +99,7 @@ public:
 
   /// A `linalg.generic` with a parallel loop for each dimension of the result.
   Tensor generate(ArrayRef<Size> shape, Type elementType,
-                  ArrayRef<Access> inputs, Payload payload);
+                  ArrayRef<MappedTensor> inputs, Payload payload);
   /// Applies `payload` to operands that are known to broadcast to `shape`.
   Tensor mapTo(ArrayRef<Size> shape, Type elementType,
                ArrayRef<Tensor> operands, Payload payload, SizeRule rule = {});

@@ -166,7 +166,7 @@ namespace {
 /// An axis of a gather's data whose position comes from a tensor of indices.
 struct IndexedAxis {
   int64_t axis;
-  Access indices;
+  MappedTensor indices;
 };
 } // namespace
 
@@ -176,7 +176,7 @@ static FailureOr<Tensor> gather(GraphBuilder &builder, const Tensor &data,
                                 ArrayRef<Size> shape,
                                 ArrayRef<IndexedAxis> indexed,
                                 ArrayRef<int64_t> loops) {
-  SmallVector<Access, 2> inputs;
+  SmallVector<MappedTensor, 2> inputs;
   for (const auto &[axis, indices] : indexed) {
     // Otherwise there would be no position to clamp a bad index to.
     if (!llvm::is_contained(shape, 0) &&
