@@ -60,8 +60,8 @@ static char *writeFragments(char *out, const Panel &panel,
   // A register holds two values: a pair of columns, or what a group keeps.
   int64_t depth = layout.getFragmentDepth(), registerDepth = depth / 8;
   for (int64_t first = 0; first < FragmentLayout::kPanelDepth; first += depth) {
-    for (int64_t lane = 0; lane < FragmentLayout::kLanes; ++lane) {
-      for (int64_t reg = 0; reg < 4; ++reg) {
+    for (int64_t reg = 0; reg < 4; ++reg) {
+      for (int64_t lane = 0; lane < FragmentLayout::kLanes; ++lane) {
         int64_t row = lane / 4 + 8 * (reg % 2);
         int64_t column = first + (4 * (reg / 2) + lane % 4) * registerDepth;
         const uint16_t *values = &panel[row][column];

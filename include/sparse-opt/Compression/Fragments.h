@@ -5,8 +5,8 @@
 //===----------------------------------------------------------------------===//
 //
 // A weight is operand A of `mma`, which the 32 lanes of a warp hold in four
-// registers each. Stored in that order, it reaches shared memory by a flat copy
-// and the registers by one load, and neither meets a bank conflict.
+// registers each. Stored register by register, it reaches shared memory by a
+// flat copy and the warp by one `ldmatrix`, and neither meets a bank conflict.
 //
 // The unit is a panel of 16 rows by 64 columns. A dense panel is four fragments
 // for m16n8k16. A 2:4 panel is two fragments for m16n8k32, and then a word of

@@ -20,10 +20,12 @@ static Int readRegister(CodeBuilder &builder) {
       .cast(builder.getIndexType());
 }
 
-/// The result type of an instruction that gives four registers.
-static Type getQuadType(Type element) {
+/// The result type of an instruction that gives `count` registers.
+static Type getRegistersType(Type element, int64_t count) {
+  if (count == 1)
+    return element;
   return LLVM::LLVMStructType::getLiteral(element.getContext(),
-                                          SmallVector<Type>(4, element));
+                                          SmallVector<Type>(count, element));
 }
 
 static std::array<NVVM::MMATypes, 2> getPtxTypes(Type type) {
@@ -44,12 +46,13 @@ Int DeviceBuilder::getBlockIndex() {
   return y * readRegister<NVVM::GridDimXOp>(*this) + x;
 }
 
-void DeviceBuilder::distribute(int64_t count, function_ref<void(Int)> body) {
+void DeviceBuilder::distribute(int64_t count,
+                               function_ref<void(int64_t)> body) {
   for (int64_t first = 0; first < count; first += numThreads) {
     if (count - first >= numThreads)
-      body(thread + first);
+      body(first);
     else
-      when(thread < count - first, [&] { body(thread + first); });
+      when(thread < count - first, [&] { body(first); });
   }
 }
 
@@ -97,9 +100,9 @@ void DeviceBuilder::waitForCopies(int64_t pending) {
   NVVM::CpAsyncWaitGroupOp::create(*this, pending);
 }
 
-Values DeviceBuilder::loadMatrices(Pointer row, bool transpose) {
+Values DeviceBuilder::loadMatrices(Pointer row, int64_t count, bool transpose) {
   return unpackStruct(NVVM::LdMatrixOp::create(
-      *this, getQuadType(getI32Type()), row.getAddress(), /*num=*/4,
+      *this, getRegistersType(getI32Type(), count), row.getAddress(), count,
       transpose ? NVVM::MMALayout::col : NVVM::MMALayout::row,
       NVVM::LdStMatrixShapeAttr::get(getContext(), 8, 8),
       NVVM::LdStMatrixEltType::B16));
@@ -115,7 +118,7 @@ Values DeviceBuilder::mma(Type type, ValueRange a, ValueRange b,
                           ValueRange sums) {
   Values lhs = asOperand(type, a), rhs = asOperand(type, b);
   return unpackStruct(NVVM::MmaOp::create(
-      *this, getQuadType(getF32Type()), lhs, rhs, sums, {16, 8, 16},
+      *this, getRegistersType(getF32Type(), 4), lhs, rhs, sums, {16, 8, 16},
       /*b1Op=*/std::nullopt, /*intOverflow=*/std::nullopt, getPtxTypes(type),
       std::array{NVVM::MMALayout::row, NVVM::MMALayout::col}));
 }
@@ -125,8 +128,8 @@ Values DeviceBuilder::sparseMma(Type type, ValueRange a, ValueRange b,
                                 int64_t selector) {
   Values lhs = asOperand(type, a), rhs = asOperand(type, b);
   auto op =
-      NVVM::MmaSpOp::create(*this, getQuadType(getF32Type()), lhs, rhs, sums,
-                            metadata, int32(selector), {16, 8, 32},
+      NVVM::MmaSpOp::create(*this, getRegistersType(getF32Type(), 4), lhs, rhs,
+                            sums, metadata, int32(selector), {16, 8, 32},
                             /*intOverflow=*/std::nullopt, getPtxTypes(type));
   op.setOrderedMetadata(true);
   return unpackStruct(op);
@@ -179,8 +182,10 @@ Values DeviceBuilder::asOperand(Type type, ValueRange registers) {
 }
 
 Values DeviceBuilder::unpackStruct(Value aggregate) {
+  auto type = dyn_cast<LLVM::LLVMStructType>(aggregate.getType());
+  if (!type)
+    return {aggregate};
   Values fields;
-  auto type = cast<LLVM::LLVMStructType>(aggregate.getType());
   for (int64_t position : llvm::seq<int64_t>(type.getBody().size()))
     fields.push_back(LLVM::ExtractValueOp::create(*this, aggregate, position));
   return fields;

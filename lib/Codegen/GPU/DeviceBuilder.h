@@ -35,8 +35,9 @@ public:
   /// The bytes of shared memory.
   Pointer getShared() const { return shared; }
 
-  /// Shares `count` items among the threads, with the rounds unrolled.
-  void distribute(int64_t count, function_ref<void(Int)> body);
+  /// Shares `count` items among the threads in unrolled rounds. A thread takes
+  /// item `first + getThread()`; kept apart, `first` can become an immediate.
+  void distribute(int64_t count, function_ref<void(int64_t first)> body);
 
   /// Waits for all threads of the block, and orders their memory accesses.
   void barrier();
@@ -53,9 +54,9 @@ public:
   /// Waits until at most the last `pending` of this thread's groups are left.
   void waitForCopies(int64_t pending);
 
-  /// Loads four 8x8 matrices, each into a register. Lane `l` gives the address
-  /// of row `l % 8` of matrix `l / 8`.
-  Values loadMatrices(Pointer row, bool transpose);
+  /// Loads 1, 2 or 4 matrices of 8x8 elements, each into a register. Lane `l`
+  /// gives the address of row `l % 8` of matrix `l / 8`.
+  Values loadMatrices(Pointer row, int64_t count, bool transpose = false);
   /// Rounds two `f32` values to `type`, and packs them into a register.
   Value packPair(Value low, Value high, Type type);
   /// Adds a 16x16 by 16x8 product of elements of `type` to four `f32` sums.

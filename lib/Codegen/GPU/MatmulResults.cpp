@@ -110,8 +110,9 @@ void mlir::asp::emitResults(const MatmulBlock &block, ValueRange sums) {
   builder.loop(
       builder.index(0), numRows * piecesPerRow, piecesPerRound, [&](Int first) {
         SmallVector<Piece> pieces;
-        builder.distribute(piecesPerRound, [&](Int index) {
-          pieces.push_back(loadPiece(block, rows, first + index, position));
+        builder.distribute(piecesPerRound, [&](int64_t offset) {
+          Int index = first + builder.getThread() + offset;
+          pieces.push_back(loadPiece(block, rows, index, position));
         });
         for (const Piece &piece : pieces) {
           builder.when(piece.valid, [&] {

@@ -7,8 +7,6 @@
 #include "MatmulParts.h"
 #include "SharedTile.h"
 
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
-
 using namespace mlir;
 using namespace mlir::asp;
 using sparse_opt::FragmentLayout;
@@ -40,30 +38,35 @@ public:
   }
 
   void copySlice(Int slice, Pointer stage) const override {
-    Pointer source = firstSlice + slice * sliceBytes;
-    builder.distribute(stageBytes / kChunkBytes, [&](Int chunk) {
-      Int offset = chunk * kChunkBytes;
-      builder.copyAsync(stage + offset, source + offset, kChunkBytes);
+    Int own = builder.getThread() * kChunkBytes;
+    Pointer from = firstSlice + own + slice * sliceBytes, to = stage + own;
+    builder.distribute(stageBytes / kChunkBytes, [&](int64_t first) {
+      int64_t offset = first * kChunkBytes;
+      builder.copyAsync(to + offset, from + offset, kChunkBytes);
     });
   }
 
   Values loadFragment(Pointer stage, Int feature, int64_t step) const override {
-    Pointer fragment =
-        getPanel(stage, feature) + step * FragmentLayout::kFragmentBytes;
-    Value registers =
-        (fragment.as(builder.getI32Type()) + builder.getLane() * 4)
-            .load(4, /*mask=*/{}, kChunkBytes);
-    return vector::ToElementsOp::create(builder, registers).getElements();
+    return loadRegisters(
+        getPanel(stage, feature) + step * FragmentLayout::kFragmentBytes, 4);
   }
 
   Value loadMetadata(Pointer stage, Int feature) const override {
     if (!layout.sparse)
       return {};
-    Pointer words = getPanel(stage, feature) + layout.getMetadataOffset();
-    return (words.as(builder.getI32Type()) + builder.getLane()).load();
+    return loadRegisters(getPanel(stage, feature) + layout.getMetadataOffset(),
+                         1)
+        .front();
   }
 
 private:
+  /// Plain loads would do, but LLVM sinks those to the iteration that uses
+  /// them.
+  Values loadRegisters(Pointer first, int64_t count) const {
+    return builder.loadMatrices(
+        first + builder.getLane() % (8 * count) * kChunkBytes, count);
+  }
+
   Pointer getPanel(Pointer slice, Int feature) const {
     return slice +
            feature / FragmentLayout::kPanelRows * layout.getPanelBytes();

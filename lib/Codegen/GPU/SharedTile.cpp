@@ -14,6 +14,8 @@ using namespace mlir::asp;
 static constexpr int64_t kChunkElements = kChunkBytes / kOperandBytes;
 /// The chunks that cover the 32 banks once.
 static constexpr int64_t kChunksPerLine = 8;
+/// The permutation of chunks repeats after this many rows.
+static constexpr int64_t kPeriodRows = 8;
 
 Pointer SharedTile::getChunk(Int row, Int chunk) const {
   // Rows that are shorter than a line, or end inside one, already start in
@@ -53,15 +55,20 @@ void SharedTile::fillAsync(const GlobalMatrix &source, Int firstRow,
   bool mayOverhang = length == 0 || length % columns != 0;
 
   int64_t piecesPerRow = columns / width;
-  builder.distribute(rows * piecesPerRow, [&](Int piece) {
+  builder.distribute(rows * piecesPerRow, [&](int64_t first) {
+    // Rounds that are whole periods apart share their address registers.
+    int64_t skipped = first / piecesPerRow / kPeriodRows * kPeriodRows;
+    Int piece = builder.getThread() + (first - skipped * piecesPerRow);
     Int row = piece / piecesPerRow, column = piece % piecesPerRow * width;
-    Value valid = row < rowsLeft;
+    Value valid = row + skipped < rowsLeft;
     if (mayOverhang)
       valid = builder.both(valid, column < columnsLeft);
-    builder.copyAsync(getChunk(row, column / kChunkElements) +
-                          column % kChunkElements * kOperandBytes,
-                      corner + column + row * source.rowStride,
-                      width * kOperandBytes, valid);
+    Pointer to = getChunk(row, column / kChunkElements) +
+                 column % kChunkElements * kOperandBytes;
+    Pointer from = corner + (row * source.rowStride + column);
+    builder.copyAsync(to + skipped * columns * kOperandBytes,
+                      from + source.rowStride * skipped, width * kOperandBytes,
+                      valid);
   });
 }
 
@@ -97,10 +104,9 @@ Values SharedTile::load(Int row, Int column, MatrixOrder order,
   else if (order == MatrixOrder::RowMajor)
     std::tie(down, across) = std::pair(matrix / 2, matrix % 2);
 
-  // The permutation repeats every eight rows, so loads that differ only in
-  // `row` share an address register.
+  // Loads that differ only in `row` share an address register.
   return builder.loadMatrices(
       getChunk(down * 8 + lane % 8, column / kChunkElements + across) +
           row * (columns * kOperandBytes),
-      transpose);
+      /*count=*/4, transpose);
 }
