@@ -83,7 +83,7 @@ Value createEmptyLike(ImplicitLocOpBuilder &builder, Value tensor,
 OpFoldResult getLoopSize(ImplicitLocOpBuilder &builder,
                          ArrayRef<Access> accesses, AffineExpr loop);
 
-/// Converts a scalar to the floating-point `type`.
+/// Converts a scalar to `type`. Integers are signed.
 Value convertFloat(ImplicitLocOpBuilder &builder, Value value, Type type);
 
 /// Removes the dimensions that `access` indexes with 0.

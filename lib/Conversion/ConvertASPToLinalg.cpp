@@ -23,9 +23,10 @@ using namespace mlir::asp;
 /// The value of `param` in a form that upstream can translate to LLVM IR, which
 /// a resource of scalars or of elements narrower than a byte is not.
 static ElementsAttr getTranslatableValue(ParamOp param) {
-  auto resource = dyn_cast<DenseResourceElementsAttr>(param.getValue());
+  ElementsAttr value = getDecoded(param.getValue(), param.getSymName());
+  auto resource = dyn_cast<DenseResourceElementsAttr>(value);
   if (!resource)
-    return param.getValue();
+    return value;
   RankedTensorType type = param.getTensorType();
   ArrayRef<char> bytes = resource.getData();
   if (type.getElementType().isInteger(1))

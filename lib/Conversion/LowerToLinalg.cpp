@@ -24,7 +24,11 @@ static Value createFloat(ImplicitLocOpBuilder &builder, Type type,
 
 static Access createFill(ImplicitLocOpBuilder &builder, Access output,
                          double value) {
-  Value scalar = createFloat(builder, output.getType().getElementType(), value);
+  Type type = output.getType().getElementType();
+  Value scalar = type.isInteger()
+                     ? arith::ConstantIntOp::create(builder, type,
+                                                    static_cast<int64_t>(value))
+                     : createFloat(builder, type, value);
   return {linalg::FillOp::create(builder, scalar, output.tensor).getResult(0),
           output.map};
 }
@@ -52,9 +56,12 @@ static Access contract(ImplicitLocOpBuilder &builder, Access lhs, Access rhs,
                        Access output) {
   return createGeneric(
       builder, {lhs, rhs}, createFill(builder, output, 0),
-      [&](ValueRange args) {
+      [&](ValueRange args) -> Value {
         Value left = convertFloat(builder, args[0], args[2].getType());
         Value right = convertFloat(builder, args[1], args[2].getType());
+        if (args[2].getType().isInteger())
+          return arith::AddIOp::create(
+              builder, args[2], arith::MulIOp::create(builder, left, right));
         return arith::AddFOp::create(
             builder, args[2], arith::MulFOp::create(builder, left, right));
       });

@@ -1,5 +1,6 @@
 add_sparse_opt_mlir_library(SparseOptCodegenCommon
   CodeBuilder.cpp
+  ExpandFloat8.cpp
   Kernel.cpp
   LowerEntryPoints.cpp
   LowerToLLVM.cpp

@@ -82,7 +82,7 @@ Value Int::equals(Int other) const {
 
 /// The type in which elements of `type` lie in memory.
 static Type getStorageType(Type type) {
-  if (type.isIndex() || type.isInteger(1))
+  if (type.isInteger(1) || isa<IndexType, Float8E4M3FNType>(type))
     return IntegerType::get(type.getContext(),
                             getElementBytes(type) * CHAR_BIT);
   return type;
@@ -94,6 +94,8 @@ static Value convertStorage(CodeBuilder &builder, Value value, Type target) {
   Type type = withElementType(value.getType(), target);
   if (source == target)
     return value;
+  if (isa<FloatType>(source) || isa<FloatType>(target))
+    return arith::BitcastOp::create(builder, type, value);
   if (source.isIndex() || target.isIndex())
     return arith::IndexCastOp::create(builder, type, value);
   if (source.isInteger(1))

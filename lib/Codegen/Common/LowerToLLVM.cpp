@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "ExpandFloat8.h"
 #include "sparse-opt/Codegen/Common/Passes.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -35,6 +36,7 @@ struct ExpandMathPass : asp::impl::ExpandMathPassBase<ExpandMathPass> {
       return name != math::RsqrtOp::getOperationName();
     };
     RewritePatternSet patterns(&getContext());
+    asp::populateFloat8ExpansionPatterns(patterns);
     populateMathAlgebraicSimplificationPatterns(patterns);
     populateMathF32ExpansionPatterns(patterns, isTranscendental);
     populateMathPolynomialApproximationPatterns(patterns, isTranscendental);

@@ -23,10 +23,23 @@ bool WeightPacker::isTwoOfFour(MaskedMatmulOp op) {
   return isFrozen(op) && op.getPattern().implies(2, 4);
 }
 
-/// The offset in the weight of each point of `loops`, in row-major order.
+GroupQuantizedAttr WeightPacker::getGroupQuantized(MaskedMatmulOp op) {
+  if (!isFrozen(op))
+    return {};
+  auto encoding = dyn_cast<GroupQuantizedAttr>(
+      getFrozenParam(op.getWeight(), symbols).getValue());
+  if (!encoding ||
+      op.classifyLoops().reduction !=
+          ArrayRef(op.getWeightMap().getDimPosition(encoding.getDim())))
+    return {};
+  return encoding;
+}
+
+/// The offset of each point of `loops`, in row-major order, in a tensor that is
+/// indexed like the weight.
 static SmallVector<int64_t> listOffsets(MaskedMatmulOp op,
+                                        ArrayRef<int64_t> shape,
                                         ArrayRef<unsigned> loops) {
-  ArrayRef<int64_t> shape = op.getWeight().getType().getShape();
   SmallVector<int64_t> strides = computeStrides(shape);
   SmallVector<int64_t> offsets = {0};
   for (unsigned loop : loops) {
@@ -40,16 +53,48 @@ static SmallVector<int64_t> listOffsets(MaskedMatmulOp op,
   return offsets;
 }
 
-static std::vector<float> getMaskedValues(ParamOp weight, ParamOp mask) {
-  std::vector<float> values = getFloats(weight.getValue());
-  if (mask) {
+namespace {
+/// A tensor that is indexed like the weight, as one matrix for each batch.
+template <typename T>
+class MatrixStack {
+public:
+  MatrixStack() = default;
+  MatrixStack(MaskedMatmulOp op, ElementsAttr value) {
+    if (!value)
+      return;
+    std::vector<float> floats;
     SmallVector<char> storage;
-    ArrayRef<char> kept = getBytes(mask.getValue(), storage);
-    for (size_t i = 0; i < values.size(); ++i)
-      values[i] = kept[i] ? values[i] : 0.0f;
+    const T *source;
+    if constexpr (std::is_same_v<T, float>)
+      source = (floats = getFloats(value)).data();
+    else
+      source = reinterpret_cast<const T *>(getBytes(value, storage).data());
+
+    MatmulLoops loops = op.classifyLoops();
+    ArrayRef<int64_t> shape = value.getShapedType().getShape();
+    SmallVector<int64_t> batches = listOffsets(op, shape, loops.batch),
+                         rows = listOffsets(op, shape, loops.features),
+                         columns = listOffsets(op, shape, loops.reduction);
+    numBatches = std::ssize(batches);
+    numRows = std::ssize(rows);
+    numColumns = std::ssize(columns);
+    elements.resize(value.getNumElements());
+    T *next = elements.data();
+    for (int64_t batch : batches)
+      for (int64_t row : rows)
+        for (int64_t column : columns)
+          *next++ = source[batch + row + column];
   }
-  return values;
-}
+
+  ArrayRef<T> operator[](int64_t batch) const {
+    return ArrayRef(elements).slice(batch * numRows * numColumns,
+                                    numRows * numColumns);
+  }
+
+  int64_t numBatches = 0, numRows = 0, numColumns = 0;
+  std::vector<T> elements;
+};
+} // namespace
 
 static bool hasPattern(const WeightMatrix &matrix, PatternAttr pattern) {
   sparse_opt::WeightView view(std::as_bytes(std::span(matrix.values)),
@@ -60,21 +105,39 @@ static bool hasPattern(const WeightMatrix &matrix, PatternAttr pattern) {
 }
 
 static FailureOr<std::vector<char>>
-packBatches(MaskedMatmulOp op, ParamOp weight, ParamOp mask, bool sparse,
+packBatches(MaskedMatmulOp op, ParamOp weight, ParamOp mask,
+            GroupQuantizedAttr encoding, bool sparse,
             function_ref<std::vector<char>(const WeightMatrix &)> pack) {
-  MatmulLoops loops = op.classifyLoops();
-  SmallVector<int64_t> rows = listOffsets(op, loops.features);
-  SmallVector<int64_t> columns = listOffsets(op, loops.reduction);
-  std::vector<float> values = getMaskedValues(weight, mask);
-  std::vector<float> gathered(rows.size() * columns.size());
-  WeightMatrix matrix = {std::ssize(rows), std::ssize(columns), gathered};
+  MatrixStack<float> values(op, weight.getValue()), scales;
+  MatrixStack<int8_t> codes, zeroPoints;
+  int64_t groupSize = 0;
+  if (encoding) {
+    codes = {op, encoding.getCodes()};
+    scales = {op, encoding.getScales()};
+    zeroPoints = {op, encoding.getZeroPoints()};
+    groupSize = encoding.getGroupSize();
+  } else if (op.isQuantized()) {
+    codes = {op, weight.getValue()};
+  }
+
+  MatrixStack<int8_t> kept(op, mask ? mask.getValue() : ElementsAttr());
+  for (auto [index, isKept] : llvm::enumerate(kept.elements)) {
+    if (isKept)
+      continue;
+    values.elements[index] = 0.0f;
+    if (!zeroPoints.elements.empty())
+      codes.elements[index] =
+          zeroPoints.elements[index / kept.numColumns * zeroPoints.numColumns +
+                              index % kept.numColumns / groupSize];
+    else if (!codes.elements.empty())
+      codes.elements[index] = 0;
+  }
 
   std::vector<char> bytes;
-  for (int64_t batch : listOffsets(op, loops.batch)) {
-    float *next = gathered.data();
-    for (int64_t row : rows)
-      for (int64_t column : columns)
-        *next++ = values[batch + row + column];
+  for (int64_t batch = 0; batch < values.numBatches; ++batch) {
+    WeightMatrix matrix = {values.numRows,   values.numColumns, values[batch],
+                           codes[batch],     groupSize,         scales[batch],
+                           zeroPoints[batch]};
     if (sparse && !hasPattern(matrix, op.getPattern()))
       return emitError(op.getLoc())
              << "weight '" << weight.getSymName() << "' is marked "
@@ -86,6 +149,8 @@ packBatches(MaskedMatmulOp op, ParamOp weight, ParamOp mask, bool sparse,
 
 static void recordChoice(ParamOp weight, MaskedMatmulOp op,
                          const KernelChoice &choice) {
+  if (isa<WeightEncodingAttr>(weight.getValue()) && !choice.decodes)
+    recordExpansion(weight);
   // A weight with several users counts as sparse only if it is for all.
   if (weight.getKernel() && !weight.getSparseKernel())
     return;
@@ -117,8 +182,8 @@ LogicalResult WeightPacker::apply(
            {op.getInputMap(), op.getWeightMap(), op.getResultMap()}),
        choice.schedule})];
   if (!param) {
-    FailureOr<std::vector<char>> bytes =
-        packBatches(op, weight, mask, choice.sparse, pack);
+    FailureOr<std::vector<char>> bytes = packBatches(
+        op, weight, mask, getGroupQuantized(op), choice.sparse, pack);
     if (failed(bytes))
       return failure();
     std::string name = (weight.getSymName() + ".packed").str();

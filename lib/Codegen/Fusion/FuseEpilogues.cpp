@@ -42,6 +42,12 @@ bool asp::isPlainArithmetic(linalg::GenericOp op) {
   });
 }
 
+static bool canStore(MaskedMatmulOp op, Type type) {
+  return isKernelFloat(type) ||
+         (op.isQuantized() && (type.isInteger(8) || type.isInteger(32) ||
+                               isa<Float8E4M3FNType>(type)));
+}
+
 static LogicalResult fuseEpilogue(MaskedMatmulOp op,
                                   PatternRewriter &rewriter) {
   if (!op->hasOneUse())
@@ -51,7 +57,7 @@ static LogicalResult fuseEpilogue(MaskedMatmulOp op,
   if (!isPlainArithmetic(user) || !user.isDpsInput(&use) ||
       user->getBlock() != op->getBlock() ||
       user.getMatchingIndexingMap(&use) != user.getIndexingMapsArray().back() ||
-      !isKernelFloat(getElementTypeOrSelf(user.getResult(0))))
+      !canStore(op, getElementTypeOrSelf(user.getResult(0))))
     return failure();
 
   AffineMap userLoops = inversePermutation(user.getMatchingIndexingMap(&use))
@@ -73,7 +79,8 @@ static LogicalResult fuseEpilogue(MaskedMatmulOp op,
   auto fused = MaskedMatmulOp::create(
       rewriter, loc, init.getType(), op.getInput(), op.getWeight(),
       op.getMask(), extras, init, rewriter.getAffineMapArrayAttr(maps),
-      op.getPattern(), op.getGroupDimAttr(), op.getScheduleAttr());
+      op.getPattern(), op.getGroupDimAttr(), op.getScheduleAttr(),
+      op.getTf32Attr());
 
   SmallVector<Type> types = {op.getAccumulatorType()};
   for (Value extra : extras)

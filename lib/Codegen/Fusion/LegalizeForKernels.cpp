@@ -136,6 +136,8 @@ static void replaceConstant(RewriterBase &rewriter, arith::ConstantOp op,
 namespace {
 struct LegalizeForKernelsPass
     : asp::impl::LegalizeForKernelsPassBase<LegalizeForKernelsPass> {
+  using Base::Base;
+
   void runOnOperation() override {
     ModuleOp module = getOperation();
     IRRewriter rewriter(&getContext());
@@ -149,7 +151,7 @@ struct LegalizeForKernelsPass
     for (Operation *op : layers) {
       auto product = dyn_cast<MaskedMatmulOp>(op);
       if (failed(product
-                     ? legalizeProduct(rewriter, product, symbols)
+                     ? legalizeProduct(rewriter, product, {int8, fp8}, symbols)
                      : legalizeAttention(rewriter, cast<AttentionOp>(op)))) {
         op->emitOpError("has neither a kernel nor a reference lowering");
         return signalPassFailure();

@@ -86,10 +86,12 @@ public:
   ProductLegalizer(RewriterBase &rewriter, MaskedMatmulOp op,
                    SymbolTableCollection &symbols);
 
-  LogicalResult run();
+  bool hasKernel(const LegalizeForKernelsPassOptions &kernels);
+  void run();
 
 private:
   void applyMask();
+  bool isWeightOrdered();
   void orderWeight();
   void mergeLoops(LoopList &group);
   void collapse(OpOperand &operand, ArrayRef<ReassociationIndices> groups);
@@ -124,18 +126,18 @@ ProductLegalizer::ProductLegalizer(RewriterBase &rewriter, MaskedMatmulOp op,
     follow(input);
 }
 
-LogicalResult ProductLegalizer::run() {
-  rewriter.setInsertionPoint(op);
-  if (!isKernelFloat(getElementTypeOrSelf(op.getInput())) ||
-      (roles.features.size() > 1 && !op.getExtras().empty())) {
-    if (ParamOp param = getFrozenParam(op.getWeight(), symbols)) {
-      param.setKernel("generic");
-      if (!op.getPattern().isDense())
-        param.setReason("no sparse kernel has its product's type and form");
-    }
-    return lowerToLinalg(rewriter, op);
-  }
+bool ProductLegalizer::hasKernel(const LegalizeForKernelsPassOptions &kernels) {
+  if (roles.features.size() > 1 && !op.getExtras().empty())
+    return false;
+  Type type = getElementTypeOrSelf(op.getInput());
+  if (!op.isQuantized())
+    return isKernelFloat(type);
+  return (type.isInteger() ? kernels.int8 : kernels.fp8) && isWeightOrdered() &&
+         getFrozenParam(op.getWeight(), symbols) &&
+         (!op.getMask() || getFrozenParam(op.getMask(), symbols));
+}
 
+void ProductLegalizer::run() {
   orderWeight();
   if (op.getMask() && !(getFrozenParam(op.getWeight(), symbols) &&
                         getFrozenParam(op.getMask(), symbols)))
@@ -151,7 +153,6 @@ LogicalResult ProductLegalizer::run() {
   mergeLoops(roles.reduction);
   mergeLoops(roles.features);
   renumberLoops();
-  return success();
 }
 
 void ProductLegalizer::applyMask() {
@@ -162,12 +163,16 @@ void ProductLegalizer::applyMask() {
 }
 
 /// Loops can be merged only if they are neighbours in the weight.
+bool ProductLegalizer::isWeightOrdered() {
+  return llvm::all_of(ArrayRef<LoopList>{roles.features, roles.reduction},
+                      [&](const LoopList &group) {
+                        return group.empty() ||
+                               !std::ranges::search(weight, group).empty();
+                      });
+}
+
 void ProductLegalizer::orderWeight() {
-  if (llvm::all_of(ArrayRef<LoopList>{roles.features, roles.reduction},
-                   [&](const LoopList &group) {
-                     return group.empty() ||
-                            !std::ranges::search(weight, group).empty();
-                   }))
+  if (isWeightOrdered())
     return;
   if (ParamOp param = getFrozenParam(op.getWeight(), symbols)) {
     param.setKernel("dense");
@@ -251,11 +256,13 @@ void ProductLegalizer::collapse(OpOperand &operand,
 
   RankedTensorType type = tensor::CollapseShapeOp::inferCollapsedType(
       param.getTensorType(), groups);
-  ElementsAttr value;
-  if (auto blob = dyn_cast<DenseResourceElementsAttr>(param.getValue()))
+  if (isa<WeightEncodingAttr>(param.getValue()))
+    recordExpansion(param);
+  ElementsAttr value = getDecoded(param.getValue(), param.getSymName());
+  if (auto blob = dyn_cast<DenseResourceElementsAttr>(value))
     value = DenseResourceElementsAttr::get(type, blob.getRawHandle());
   else
-    value = cast<DenseElementsAttr>(param.getValue()).reshape(type);
+    value = cast<DenseElementsAttr>(value).reshape(type);
   param.removeLayoutAttr();
   rewriteParam(param, value, &operand,
                symbols.getSymbolTable(param->getParentOp()));
@@ -288,8 +295,22 @@ void ProductLegalizer::renumberLoops() {
 }
 
 LogicalResult asp::legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
+                                   const LegalizeForKernelsPassOptions &kernels,
                                    SymbolTableCollection &symbols) {
-  return ProductLegalizer(rewriter, op, symbols).run();
+  ProductLegalizer legalizer(rewriter, op, symbols);
+  if (legalizer.hasKernel(kernels)) {
+    legalizer.run();
+    return success();
+  }
+  if (ParamOp param = getFrozenParam(op.getWeight(), symbols)) {
+    param.setKernel("generic");
+    if (op.isQuantized())
+      param.setReason("the target has no kernel for its quantised product");
+    else if (!op.getPattern().isDense())
+      param.setReason("no sparse kernel has its product's type and form");
+  }
+  rewriter.setInsertionPoint(op);
+  return lowerToLinalg(rewriter, op);
 }
 
 //===----------------------------------------------------------------------===//

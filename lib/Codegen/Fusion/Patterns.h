@@ -7,6 +7,7 @@
 #ifndef SPARSE_OPT_LIB_CODEGEN_FUSION_PATTERNS_H
 #define SPARSE_OPT_LIB_CODEGEN_FUSION_PATTERNS_H
 
+#include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -16,6 +17,7 @@ namespace mlir::asp {
 /// Gives `op` the form that kernels take, or replaces it by its reference
 /// lowering.
 LogicalResult legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
+                              const LegalizeForKernelsPassOptions &kernels,
                               SymbolTableCollection &symbols);
 LogicalResult legalizeAttention(RewriterBase &rewriter, AttentionOp op);
 

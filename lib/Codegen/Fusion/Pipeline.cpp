@@ -17,13 +17,14 @@ namespace mlir::asp {
 
 using namespace mlir;
 
-void asp::buildFusionPipeline(OpPassManager &manager, StringRef precision) {
+void asp::buildFusionPipeline(OpPassManager &manager, StringRef precision,
+                              const LegalizeForKernelsPassOptions &kernels) {
   manager.addPass(createInlinerPass());
   manager.addPass(createSymbolDCEPass());
   manager.addPass(createCanonicalizerPass());
   if (!precision.empty())
     manager.addPass(createSetPrecisionPass({precision.str()}));
-  manager.addPass(createLegalizeForKernelsPass());
+  manager.addPass(createLegalizeForKernelsPass(kernels));
 
   OpPassManager &functions = manager.nest<func::FuncOp>();
   functions.addPass(createCSEPass());
@@ -35,7 +36,9 @@ namespace {
 struct FusionOptions : PassPipelineOptions<FusionOptions> {
   Option<std::string> precision{
       *this, "precision",
-      llvm::cl::desc("The operand type of products: f32, f16 or bf16")};
+      llvm::cl::desc("The operand type of products: f32, tf32, f16 or bf16")};
+  Option<bool> int8{*this, "int8", llvm::cl::desc("Keep products of i8")};
+  Option<bool> fp8{*this, "fp8", llvm::cl::desc("Keep products of f8E4M3FN")};
 };
 } // namespace
 
@@ -44,6 +47,7 @@ void asp::registerFusionPasses() {
   PassPipelineRegistration<FusionOptions>(
       "asp-form-kernels", "Groups the ops of a module into kernels",
       [](OpPassManager &manager, const FusionOptions &options) {
-        buildFusionPipeline(manager, options.precision);
+        buildFusionPipeline(manager, options.precision,
+                            {options.int8, options.fp8});
       });
 }

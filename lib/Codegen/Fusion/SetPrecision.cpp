@@ -69,6 +69,8 @@ FailureOr<ElementsAttr> asp::roundWeight(ParamOp param, ElementsAttr value,
     return emitError(param.getLoc())
            << "the weight '" << param.getSymName()
            << "' holds a value that is too large for " << type;
+  if (auto encoding = dyn_cast<WeightEncodingAttr>(value))
+    return encoding.withElementType(type);
   return rounded;
 }
 
@@ -96,13 +98,14 @@ struct SetPrecisionPass : asp::impl::SetPrecisionPassBase<SetPrecisionPass> {
     ModuleOp module = getOperation();
     OpBuilder builder(&getContext());
     FloatType type = llvm::StringSwitch<FloatType>(precision)
-                         .Case("f32", builder.getF32Type())
+                         .Cases({"f32", "tf32"}, builder.getF32Type())
                          .Case("f16", builder.getF16Type())
                          .Case("bf16", builder.getBF16Type())
                          .Default({});
     if (!type) {
-      emitError(module.getLoc()) << "unknown precision '" << precision
-                                 << "'; the choices are f32, f16 and bf16";
+      emitError(module.getLoc())
+          << "unknown precision '" << precision
+          << "'; the choices are f32, tf32, f16 and bf16";
       return signalPassFailure();
     }
 
@@ -120,9 +123,13 @@ struct SetPrecisionPass : asp::impl::SetPrecisionPassBase<SetPrecisionPass> {
       }
     };
     module.walk([&](MaskedMatmulOp op) {
+      if (op.isQuantized())
+        return;
+      op.setTf32(precision == "tf32");
       collect({&op.getInputMutable(), &op.getWeightMutable()});
     });
     module.walk([&](AttentionOp op) {
+      op.setTf32(precision == "tf32");
       collect(
           {&op.getQueryMutable(), &op.getKeyMutable(), &op.getValueMutable()});
     });

@@ -50,6 +50,8 @@ def ExpandMathPass : Pass<"asp-expand-math"> {
     Approximates `exp`, `erf`, `tanh`, `log` and the like on `f32` and narrower
     types with polynomials, which vectorise and need no maths library. The
     results are within a few units in the last place of `f32`.
+
+    Conversions to and from `f8E4M3FN`, which LLVM lacks, are expanded too.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",

@@ -14,10 +14,24 @@
 namespace mlir::asp {
 
 /// A weight as a row-major matrix with a row for each output feature. Masked
-/// entries are zero. Every f16 and bf16 value is exact as a `float`.
+/// entries are zero. Every f16, bf16, f8 and i8 value is exact as a `float`.
 struct WeightMatrix {
   int64_t rows, depth;
   ArrayRef<float> values;
+
+  /// Laid out like `values`: the bytes of an `i8` or `f8E4M3FN` weight, or the
+  /// codes of one that `getGroupQuantized` accepts. Otherwise empty. A masked
+  /// entry has the code that decodes to zero.
+  ArrayRef<int8_t> codes;
+  /// Only with `getGroupQuantized`: a row for each feature and a column for
+  /// each `groupSize` of the depth. A symmetric weight has no zero points.
+  int64_t groupSize = 0;
+  ArrayRef<float> scales;
+  ArrayRef<int8_t> zeroPoints;
+
+  int64_t getNumGroups() const {
+    return llvm::divideCeilSigned(depth, groupSize);
+  }
 
   /// Zero outside the matrix, which suits packers that pad.
   float at(int64_t row, int64_t column) const {
@@ -32,6 +46,8 @@ struct KernelChoice {
   std::string name;
   /// Whether the kernel relies on the product's N:M pattern.
   bool sparse = false;
+  /// Whether the kernel decodes the weight's encoding itself.
+  bool decodes = false;
 };
 
 /// Applies a back end's choices to the fused products of a module.
@@ -43,6 +59,9 @@ public:
   bool isFrozen(MaskedMatmulOp op);
   /// Whether the weight is frozen and suits a 2:4 kernel.
   bool isTwoOfFour(MaskedMatmulOp op);
+  /// The encoding of a frozen weight whose groups run along the reduction, or
+  /// null. A kernel may ignore it, since packers get the decoded values too.
+  GroupQuantizedAttr getGroupQuantized(MaskedMatmulOp op);
 
   /// Sets the schedule. A frozen weight also records the choice, and it and its
   /// mask are replaced by a parameter with the `#asp.packed` encoding: the

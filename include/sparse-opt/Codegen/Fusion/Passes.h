@@ -23,8 +23,10 @@ namespace mlir::asp {
 #include "sparse-opt/Codegen/Fusion/Passes.h.inc"
 
 /// Adds the passes that group a module's ops into kernels. `precision` is the
-/// operand type of products, "f32", "f16" or "bf16", or empty to keep it.
-void buildFusionPipeline(OpPassManager &manager, StringRef precision);
+/// operand type of products, "f32", "tf32", "f16" or "bf16", or empty to keep
+/// it. `kernels` says which quantised products the back end has kernels for.
+void buildFusionPipeline(OpPassManager &manager, StringRef precision,
+                         const LegalizeForKernelsPassOptions &kernels = {});
 
 /// Registers these passes, and the pipeline as `--asp-form-kernels`.
 void registerFusionPasses();

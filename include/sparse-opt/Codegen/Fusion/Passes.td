@@ -14,7 +14,8 @@ def SetPrecisionPass : Pass<"asp-set-precision", "::mlir::ModuleOp"> {
   let description = [{
     Converts the input and weight of each `asp.masked_matmul`, and the query,
     key and value of each `asp.attention`, to `precision`. Sums, results and
-    every other op keep their types.
+    every other op keep their types, as do quantised products. `tf32` keeps
+    `f32` operands and sets the ops' `tf32` attribute.
 
     An activation gets one cast, which all its products share. A frozen
     parameter is converted now and keeps its name and attributes; if other ops
@@ -23,7 +24,7 @@ def SetPrecisionPass : Pass<"asp-set-precision", "::mlir::ModuleOp"> {
   }];
   let options = [
     Option<"precision", "precision", "std::string", /*default=*/"",
-           "f32, f16 or bf16">
+           "f32, tf32, f16 or bf16">
   ];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",
@@ -41,7 +42,8 @@ def LegalizeForKernelsPass
     - `asp.masked_matmul` on `f32`, `f16` or `bf16`, with the loops
       `(batch..., tokens..., n, k)`, the input `[batch..., tokens..., k]` and the
       result `[batch..., tokens..., n]`; `n` and `k` may be absent. It has a mask
-      only if both the weight and the mask are frozen parameters.
+      only if both the weight and the mask are frozen parameters. With `int8` or
+      `fp8`, so are products of `i8` or `f8E4M3FN` codes with a frozen weight.
     - `asp.attention` on one of those types, whose query, key, value and result
       have a static depth as their last dimension.
     - `asp.norm`.
@@ -52,6 +54,12 @@ def LegalizeForKernelsPass
     forms. Tensor constants become parameters, or fills if they are splats.
     Scalars that are read from tensors move into the payloads that use them.
   }];
+  let options = [
+    Option<"int8", "int8", "bool", "false",
+           "The back end has a kernel for products of i8">,
+    Option<"fp8", "fp8", "bool", "false",
+           "The back end has a kernel for products of f8E4M3FN">
+  ];
   let dependentDialects = [
     "::mlir::affine::AffineDialect",
     "::mlir::arith::ArithDialect",
@@ -72,7 +80,8 @@ def FusePass : Pass<"asp-fuse"> {
     - An `asp.attention` or `asp.norm` whose result is only truncated gives the
       narrow type itself.
     - Elementwise arithmetic that is the only user of an `asp.masked_matmul`
-      becomes its epilogue.
+      becomes its epilogue. The result is `f32`, `f16` or `bf16`; that of a
+      quantised product may also be `i32`, `i8` or `f8E4M3FN`.
     - An elementwise `linalg.generic` is computed inside its consumer, unless
       that would repeat expensive work.
 

@@ -32,10 +32,49 @@ ElementsAttr asp::createBlob(RankedTensorType type, StringRef name,
   return DenseResourceElementsAttr::get(type, name, std::move(blob));
 }
 
+static void storeFloats(ArrayRef<float> values, Type elementType,
+                        MutableArrayRef<char> bytes) {
+  if (elementType.isF32()) {
+    std::copy_n(reinterpret_cast<const char *>(values.data()), bytes.size(),
+                bytes.begin());
+    return;
+  }
+  int64_t stride = getElementBytes(elementType);
+  for (auto [index, value] : llvm::enumerate(values)) {
+    APFloat element(value);
+    bool losesInfo;
+    element.convert(cast<FloatType>(elementType).getFloatSemantics(),
+                    APFloat::rmNearestTiesToEven, &losesInfo);
+    llvm::StoreIntToMemory(element.bitcastToAPInt(),
+                           reinterpret_cast<uint8_t *>(&bytes[index * stride]),
+                           stride);
+  }
+}
+
+ElementsAttr asp::createFloatBlob(RankedTensorType type, StringRef name,
+                                  ArrayRef<float> values) {
+  return createBlob(type, name, [&](MutableArrayRef<char> bytes) {
+    storeFloats(values, type.getElementType(), bytes);
+  });
+}
+
+ElementsAttr asp::getDecoded(ElementsAttr value, StringRef name) {
+  auto encoding = dyn_cast<WeightEncodingAttr>(value);
+  if (!encoding)
+    return value;
+  return createFloatBlob(cast<RankedTensorType>(value.getType()), name,
+                         encoding.decode());
+}
+
 ArrayRef<char> asp::getBytes(ElementsAttr value,
                              SmallVectorImpl<char> &storage) {
   if (auto resource = dyn_cast<DenseResourceElementsAttr>(value))
     return resource.getData();
+  if (auto encoding = dyn_cast<WeightEncodingAttr>(value)) {
+    storage.resize(getStorageBytes(cast<RankedTensorType>(value.getType())));
+    storeFloats(encoding.decode(), value.getElementType(), storage);
+    return storage;
+  }
 
   auto dense = cast<DenseElementsAttr>(value);
   storage.clear();
@@ -54,6 +93,11 @@ std::vector<float> asp::getFloats(ElementsAttr value) {
   SmallVector<char> storage;
   ArrayRef<char> bytes = getBytes(value, storage);
   std::vector<float> floats(value.getNumElements());
+  if (value.getElementType().isInteger(8)) {
+    llvm::transform(bytes, floats.begin(),
+                    [](char byte) { return static_cast<int8_t>(byte); });
+    return floats;
+  }
   auto type = cast<FloatType>(value.getElementType());
   if (type.isF32()) {
     llvm::copy(bytes, reinterpret_cast<char *>(floats.data()));
@@ -73,6 +117,11 @@ std::vector<float> asp::getFloats(ElementsAttr value) {
     result = element.convertToFloat();
   }
   return floats;
+}
+
+void asp::recordExpansion(ParamOp param) {
+  param.setQuantization(cast<WeightEncodingAttr>(param.getValue()).describe() +
+                        ", stored as floats for want of a kernel");
 }
 
 ParamOp asp::getFrozenParam(Value value, SymbolTableCollection &symbols) {

@@ -3,5 +3,6 @@ add_sparse_opt_mlir_library(SparseOptDialect
   ASPDialect.cpp
   Blobs.cpp
   ComputeOps.cpp
+  Encodings.cpp
   ParamOps.cpp
 )

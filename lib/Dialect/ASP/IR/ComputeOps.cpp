@@ -73,7 +73,13 @@ void MaskedMatmulOp::build(OpBuilder &builder, OperationState &state,
         /*group_dim=*/IntegerAttr(), /*schedule=*/Attribute());
 }
 
-FloatType MaskedMatmulOp::getAccumulatorType() {
+bool MaskedMatmulOp::isQuantized() {
+  return isa<IntegerType, Float8E4M3FNType>(getElementTypeOrSelf(getInput()));
+}
+
+Type MaskedMatmulOp::getAccumulatorType() {
+  if (getElementTypeOrSelf(getInput()).isInteger())
+    return IntegerType::get(getContext(), 32);
   if (getElementTypeOrSelf(getInput()).isF64())
     return Float64Type::get(getContext());
   return Float32Type::get(getContext());
@@ -143,6 +149,12 @@ static LogicalResult verifyLoops(MaskedMatmulOp op) {
 static LogicalResult verifyEpilogue(MaskedMatmulOp op) {
   Type resultType = getElementTypeOrSelf(op.getType());
   if (op.getEpilogue().empty()) {
+    if (op.getAccumulatorType().isInteger()) {
+      if (op.getExtras().empty() && resultType == op.getAccumulatorType())
+        return success();
+      return op.emitOpError("needs an epilogue to use extras or to give a "
+                            "result other than its 'i32' sums");
+    }
     if (!op.getExtras().empty() || !isa<FloatType>(resultType))
       return op.emitOpError("needs an epilogue to use extras or to give a "
                             "result that is not floating-point");
@@ -170,6 +182,11 @@ LogicalResult MaskedMatmulOp::verify() {
   if (inputType != weightType)
     return emitOpError("multiplies ") << inputType << " by " << weightType
                                       << ", but needs one element type";
+  if (getMask() && weightType.isInteger())
+    return emitOpError("cannot mask an integer weight; a pruned entry is the "
+                       "code 0");
+  if (getTf32() && !inputType.isF32())
+    return emitOpError("needs 'f32' operands for 'tf32'");
   return success(succeeded(verifyLoops(*this)) &&
                  succeeded(verifyEpilogue(*this)));
 }

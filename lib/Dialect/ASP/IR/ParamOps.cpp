@@ -26,6 +26,22 @@ void ParamOp::build(OpBuilder &builder, OperationState &state, StringRef name,
   properties.value = value;
 }
 
+static LogicalResult verifyStorage(ParamOp op, ElementsAttr value) {
+  auto type = cast<RankedTensorType>(value.getType());
+  if (auto resource = dyn_cast<DenseResourceElementsAttr>(value)) {
+    int64_t bytes = resource.getData().size();
+    if (bytes != getStorageBytes(type))
+      return op.emitOpError("needs ")
+             << getStorageBytes(type) << " bytes, but its resource holds "
+             << bytes;
+  } else if (!isa<DenseIntOrFPElementsAttr>(value) ||
+             isa_and_present<PackedAttr>(type.getEncoding())) {
+    return op.emitOpError("needs a 'dense_resource' value, or a 'dense' one if "
+                          "it is not packed");
+  }
+  return success();
+}
+
 LogicalResult ParamOp::verify() {
   RankedTensorType type = getTensorType();
   if (!type.getElementType().isIntOrIndexOrFloat())
@@ -35,16 +51,16 @@ LogicalResult ParamOp::verify() {
     return emitOpError("has type ")
            << type << ", but its value has type " << getValue().getType();
 
-  if (auto resource = dyn_cast<DenseResourceElementsAttr>(getValue())) {
-    int64_t bytes = resource.getData().size();
-    if (bytes != getStorageBytes(type))
-      return emitOpError("needs ")
-             << getStorageBytes(type) << " bytes, but its resource holds "
-             << bytes;
-  } else if (!isa<DenseIntOrFPElementsAttr>(getValue()) ||
-             isa_and_present<PackedAttr>(type.getEncoding())) {
-    return emitOpError("needs a 'dense_resource' value, or a 'dense' one if "
-                       "it is not packed");
+  if (auto encoding = dyn_cast<WeightEncodingAttr>(getValue())) {
+    if (getIsMutable())
+      return emitOpError("cannot be both mutable and encoded");
+    for (ElementsAttr component : encoding.getComponents())
+      if (failed(verifyStorage(*this, component)))
+        return failure();
+    if (failed(encoding.verifyComponents([&] { return emitOpError(); })))
+      return failure();
+  } else if (failed(verifyStorage(*this, getValue()))) {
+    return failure();
   }
 
   if (std::optional<ArrayRef<int64_t>> layout = getLayout())

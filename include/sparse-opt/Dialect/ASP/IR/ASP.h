@@ -20,6 +20,7 @@
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
 #include "sparse-opt/Dialect/ASP/IR/ASPDialect.h.inc"
+#include "sparse-opt/Dialect/ASP/IR/ASPEncodings.h.inc"
 #include "sparse-opt/Dialect/ASP/IR/ASPEnums.h.inc"
 
 #define GET_ATTRDEF_CLASSES

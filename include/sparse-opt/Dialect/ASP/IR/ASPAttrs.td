@@ -9,6 +9,7 @@
 
 include "mlir/IR/EnumAttr.td"
 include "sparse-opt/Dialect/ASP/IR/ASPBase.td"
+include "sparse-opt/Dialect/ASP/IR/ASPEncodings.td"
 
 def ASP_PatternKind : I32Enum<"PatternKind", "kind of sparsity pattern", [
     I32EnumCase<"Dense", 0, "dense">,
@@ -60,6 +61,41 @@ def ASP_PackedAttr : ASP_Attr<"Packed", "packed"> {
   }];
   let parameters = (ins "int64_t":$bytes);
   let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def ASP_GroupQuantizedAttr : ASP_Attr<"GroupQuantized", "group_quantized", [
+    ElementsAttrInterface,
+    DeclareAttrInterfaceMethods<ASP_WeightEncodingInterface>]> {
+  let summary = "A weight stored as small integers, with a scale per group";
+  let description = [{
+    Each `groupSize` neighbours along dimension `dim` share a scale and, unless
+    the weight is symmetric, a zero point. The last group may be shorter.
+
+    ```
+    value = (code - zeroPoint) * scale
+    ```
+
+    `codes` has the weight's shape. `scales` and `zeroPoints` have one entry for
+    each group along `dim`, and the weight's other sizes. Codes and zero points
+    are signed numbers of `bits` bits, each held in an `i8`; scales are `f32`.
+    A pruned entry is one that decodes to zero, so its code is the zero point.
+
+    ```mlir
+    asp.param @w : tensor<1x4xf32> = #asp.group_quantized<
+        bits = 4, dim = 1, groupSize = 2,
+        codes = dense<[[-7, 0, 0, 5]]> : tensor<1x4xi8>,
+        scales = dense<[[0.5, 2.0]]> : tensor<1x2xf32>> : tensor<1x4xf32>
+    ```
+  }];
+  let parameters = (ins
+    AttributeSelfTypeParameter<"", "ShapedType">:$type,
+    "unsigned":$bits, "int64_t":$dim, "int64_t":$groupSize,
+    "ElementsAttr":$codes, "ElementsAttr":$scales,
+    OptionalParameter<"ElementsAttr">:$zeroPoints);
+  let assemblyFormat = [{
+    `<` struct($bits, $dim, $groupSize, $codes, $scales, $zeroPoints) `>`
+  }];
+  let genVerifyDecl = 1;
 }
 
 def ASP_CPUScheduleAttr : ASP_Attr<"CPUSchedule", "cpu_schedule"> {

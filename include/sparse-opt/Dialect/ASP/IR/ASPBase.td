@@ -35,12 +35,16 @@ def ASP_Dialect : Dialect {
     // order. Dimensions with the same name have the same size.
     "::mlir::ArrayAttr":$dims
   );
-  let extraClassDeclaration = "void registerAttributes();";
+  let extraClassDeclaration = [{
+    void registerAttributes();
+    void registerQuantizationOps();
+  }];
   let hasConstantMaterializer = 1;
   let useDefaultAttributePrinterParser = 1;
 }
 
-class ASP_Attr<string name, string attrMnemonic> : AttrDef<ASP_Dialect, name> {
+class ASP_Attr<string name, string attrMnemonic, list<Trait> traits = []>
+    : AttrDef<ASP_Dialect, name, traits> {
   let mnemonic = attrMnemonic;
 }
 

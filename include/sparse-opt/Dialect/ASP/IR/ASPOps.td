@@ -18,6 +18,7 @@ include "sparse-opt/Dialect/ASP/IR/ASPAttrs.td"
 
 def ASP_FloatTensor : RankedTensorOf<[AnyFloat]>;
 def ASP_FloatVector : RankedTensorOf<[AnyFloat], [HasAnyRankOfPred<[1]>]>;
+def ASP_FactorTensor : RankedTensorOf<[AnyFloat, I8]>;
 def ASP_Mask : RankedTensorOf<[I1]>;
 
 //===----------------------------------------------------------------------===//
@@ -31,7 +32,8 @@ def ASP_ParamOp : ASP_Op<"param", [Symbol]> {
   let description = [{
     Declares a weight, a mask or other state. The symbol is the name that the
     model's author knows, such as `fc.weight`; the mask of `W` is `W.asp_mask`.
-    A `dense_resource` value stores each `i1` as a byte.
+    A `dense_resource` value stores each `i1` as a byte. The value of a frozen
+    parameter may also be a weight encoding, such as `#asp.group_quantized`.
 
     `source_name` is the tensor's name in the imported file, where that differs.
     `layout` is present when the file stores the author's tensor permuted: its
@@ -40,6 +42,7 @@ def ASP_ParamOp : ASP_Op<"param", [Symbol]> {
     Passes record their decisions here, and the layer report is read from them:
     the `pattern`, the `method` that chose it, the `kernel` that multiplies with
     the weight, whether that is a `sparse_kernel`, and otherwise the `reason`.
+    `quantization` says how the weight's products are quantised, or why not.
 
     ```mlir
     asp.param @fc.weight : tensor<8x4xf32> = dense_resource<fc> : tensor<8x4xf32>
@@ -58,7 +61,8 @@ def ASP_ParamOp : ASP_Op<"param", [Symbol]> {
     OptionalAttr<StrAttr>:$method,
     OptionalAttr<StrAttr>:$kernel,
     UnitAttr:$sparse_kernel,
-    OptionalAttr<StrAttr>:$reason
+    OptionalAttr<StrAttr>:$reason,
+    OptionalAttr<StrAttr>:$quantization
   );
   let builders = [OpBuilder<(ins "StringRef":$name, "ElementsAttr":$value)>];
   let assemblyFormat = [{
@@ -186,6 +190,12 @@ def ASP_MaskedMatmulOp : ASP_ComputeOp<"masked_matmul", [
     of size one with the constant 0. Sums are taken in `f32`, or in `f64` for
     `f64` operands. With no epilogue, the sum is rounded to the result's type.
 
+    The input and the weight have one element type. It may be `f8E4M3FN`, or
+    `i8`, which is signed and is summed exactly in `i32`. Scales, zero points and
+    requantisation belong to the epilogue. An `i8` weight has no mask: a pruned
+    entry is the code 0. `tf32` allows, but does not oblige, a kernel to round
+    `f32` operands to 10 bits of mantissa.
+
     `pattern` promises which weights are non-zero once masked. An N:M pattern
     groups along the summed loop `group_dim`. A kernel may skip pruned positions,
     so a NaN activation there need not reach the result.
@@ -211,8 +221,8 @@ def ASP_MaskedMatmulOp : ASP_ComputeOp<"masked_matmul", [
     ```
   }];
   let arguments = (ins
-    ASP_FloatTensor:$input,
-    ASP_FloatTensor:$weight,
+    ASP_FactorTensor:$input,
+    ASP_FactorTensor:$weight,
     Optional<ASP_Mask>:$mask,
     Variadic<AnyRankedTensor>:$extras,
     AnyRankedTensor:$init,
@@ -220,7 +230,8 @@ def ASP_MaskedMatmulOp : ASP_ComputeOp<"masked_matmul", [
     DefaultValuedAttr<ASP_PatternAttr,
         "PatternAttr::getDense($_builder.getContext())">:$pattern,
     OptionalAttr<I64Attr>:$group_dim,
-    OptionalAttr<AnyAttr>:$schedule
+    OptionalAttr<AnyAttr>:$schedule,
+    UnitAttr:$tf32
   );
   let regions = (region MaxSizedRegion<1>:$epilogue);
   let builders = [
@@ -245,7 +256,9 @@ def ASP_MaskedMatmulOp : ASP_ComputeOp<"masked_matmul", [
       return getMatchingIndexingMap(&getInitMutable());
     }
     /// The type in which products are summed.
-    FloatType getAccumulatorType();
+    Type getAccumulatorType();
+    /// Whether the operands are `i8` or `f8E4M3FN` codes.
+    bool isQuantized();
     /// Sorts the loops by the operands that they index.
     MatmulLoops classifyLoops();
     /// Adds, replaces or, given null, removes the mask along with its map.
@@ -305,7 +318,8 @@ def ASP_AttentionOp : ASP_ComputeOp<"attention", [
     result[q, e] = Σ_k softmax_k(score)[q, k] * value[k, e]
     ```
 
-    Sums and the softmax are computed in at least `f32`.
+    Sums and the softmax are computed in at least `f32`. `tf32` means what it
+    does for `asp.masked_matmul`.
 
     The last four loops of `indexing_maps` are `q`, `k`, `d` and `e`. Any before
     them are batch loops, such as the head: the result has them all, and other
@@ -332,7 +346,8 @@ def ASP_AttentionOp : ASP_ComputeOp<"attention", [
     Optional<ASP_FloatTensor>:$bias,
     ASP_FloatTensor:$init,
     AffineMapArrayAttr:$indexing_maps,
-    F32Attr:$scale
+    F32Attr:$scale,
+    UnitAttr:$tf32
   );
   let assemblyFormat = [{
     `ins` `(` $query `,` $key `,` $value `:` type($query) `,` type($key) `,`

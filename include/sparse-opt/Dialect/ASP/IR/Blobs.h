@@ -29,11 +29,22 @@ ElementsAttr createBlob(RankedTensorType type, StringRef name,
                         function_ref<void(MutableArrayRef<char>)> fill);
 
 /// The elements of `value` in row-major order. They are copied to `storage`
-/// only where the attribute holds them in another form, as a splat does.
+/// only where the attribute holds them in another form, as a splat or a weight
+/// encoding does.
 ArrayRef<char> getBytes(ElementsAttr value, SmallVectorImpl<char> &storage);
 
-/// The elements of a floating-point `value`, rounded to `float`.
+/// The elements of a floating-point or signed `i8` `value`, rounded to `float`.
 std::vector<float> getFloats(ElementsAttr value);
+
+/// A blob of the floating-point `type` that holds `values`, rounded to nearest.
+ElementsAttr createFloatBlob(RankedTensorType type, StringRef name,
+                             ArrayRef<float> values);
+
+/// `value` itself or, if it is a weight encoding, a blob of its decoded values.
+ElementsAttr getDecoded(ElementsAttr value, StringRef name);
+
+/// Notes in the layer report that no kernel reads the encoding of `param`.
+void recordExpansion(ParamOp param);
 
 /// The immutable parameter that `value` was read from, or null.
 ParamOp getFrozenParam(Value value, SymbolTableCollection &symbols);

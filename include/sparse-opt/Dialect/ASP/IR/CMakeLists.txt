@@ -8,4 +8,7 @@ add_sparse_opt_tablegen(ASPAttrsIncGen ASPAttrs.td
   "ASPEnums.cpp.inc -gen-enum-defs"
   "ASPAttrs.h.inc -gen-attrdef-decls"
   "ASPAttrs.cpp.inc -gen-attrdef-defs")
+add_sparse_opt_tablegen(ASPEncodingsIncGen ASPEncodings.td
+  "ASPEncodings.h.inc -gen-attr-interface-decls"
+  "ASPEncodings.cpp.inc -gen-attr-interface-defs")
 add_sparse_opt_doc(ASPOps.td dialect -gen-dialect-doc -dialect=asp)
