@@ -49,7 +49,8 @@ inline std::string readFile(const fs::path &path) {
 template <typename T>
 std::vector<T> getValues(const TensorView &tensor) {
   const T *begin = static_cast<const T *>(tensor.data);
-  return {begin, begin + tensor.getByteSize() / sizeof(T)};
+  size_t count = tensor.getByteSize() / sizeof(T);
+  return {begin, begin + count};
 }
 
 template <typename Action>
