@@ -2,5 +2,6 @@ add_sparse_opt_library(SparseOptCompression
   Fragments.cpp
   Masks.cpp
   PairPacking.cpp
+  UnstructuredMasks.cpp
   WeightView.cpp
 )

@@ -1,8 +1,8 @@
 add_sparse_opt_mlir_library(SparseOptConversion
-  Access.cpp
   ConvertASPToLinalg.cpp
   Element.cpp
   LowerToLinalg.cpp
+  LowerTrainingOps.cpp
   RaiseAttention.cpp
   RaiseLayers.cpp
   RaiseMatmuls.cpp

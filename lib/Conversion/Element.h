@@ -13,7 +13,7 @@
 #ifndef SPARSE_OPT_LIB_CONVERSION_ELEMENT_H
 #define SPARSE_OPT_LIB_CONVERSION_ELEMENT_H
 
-#include "Access.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Access.h"
 
 namespace mlir::asp {
 

@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Access.h"
 #include "sparse-opt/Conversion/Passes.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Access.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -22,17 +22,6 @@ static Value createFloat(ImplicitLocOpBuilder &builder, Type type,
   return arith::ConstantOp::create(builder, builder.getFloatAttr(type, value));
 }
 
-static Access createFill(ImplicitLocOpBuilder &builder, Access output,
-                         double value) {
-  Type type = output.getType().getElementType();
-  Value scalar = type.isInteger()
-                     ? arith::ConstantIntOp::create(builder, type,
-                                                    static_cast<int64_t>(value))
-                     : createFloat(builder, type, value);
-  return {linalg::FillOp::create(builder, scalar, output.tensor).getResult(0),
-          output.map};
-}
-
 /// A tensor with an element for each row of `rows`, all set to `value`.
 static Access createPerRow(ImplicitLocOpBuilder &builder, Access rows,
                            double value) {
@@ -41,7 +30,8 @@ static Access createPerRow(ImplicitLocOpBuilder &builder, Access rows,
   sizes.pop_back();
   Value empty =
       tensor::EmptyOp::create(builder, sizes, rows.getType().getElementType());
-  return createFill(builder, {empty, rows.map.dropResult(sizes.size())}, value);
+  return createFilled(builder, {empty, rows.map.dropResult(sizes.size())},
+                      value);
 }
 
 static Access sumRows(ImplicitLocOpBuilder &builder, Access rows) {
@@ -55,7 +45,7 @@ static Access sumRows(ImplicitLocOpBuilder &builder, Access rows) {
 static Access contract(ImplicitLocOpBuilder &builder, Access lhs, Access rhs,
                        Access output) {
   return createGeneric(
-      builder, {lhs, rhs}, createFill(builder, output, 0),
+      builder, {lhs, rhs}, createFilled(builder, output, 0),
       [&](ValueRange args) -> Value {
         Value left = convertFloat(builder, args[0], args[2].getType());
         Value right = convertFloat(builder, args[1], args[2].getType());
@@ -256,5 +246,5 @@ LogicalResult asp::lowerToLinalg(RewriterBase &rewriter, Operation *op) {
             rewriter.replaceOp(op, lower(builder, computation));
             return success();
           })
-      .Default([](Operation *) { return failure(); });
+      .Default([&](Operation *) { return lowerTrainingOp(rewriter, op); });
 }

@@ -6,8 +6,8 @@
 
 #include "RaiseLayers.h"
 
-#include "Access.h"
 #include "sparse-opt/Conversion/Passes.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Access.h"
 
 #include "mlir/IR/Iterators.h"
 

@@ -4,9 +4,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Access.h"
 #include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Access.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Weights.h"
 
 #include "mlir/Dialect/Linalg/Utils/Utils.h"

@@ -8,6 +8,7 @@
 #include "Utils.h"
 #include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Conversion/Passes.h"
+#include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -28,6 +29,17 @@ using namespace mlir::asp;
 static LogicalResult lowerMasking(ElementwiseMulOp op,
                                   PatternRewriter &rewriter) {
   return lowerToLinalg(rewriter, op);
+}
+
+/// Rewrites `op`, if it is a training op, into ops that have kernels.
+static void expandTrainingOp(RewriterBase &rewriter, Operation *op) {
+  if (auto sampled = dyn_cast<SampledMatmulOp>(op)) {
+    rewriter.setInsertionPoint(op);
+    rewriter.replaceOpWithNewOp<ElementwiseMulOp>(
+        op, sampled.buildDenseProduct(rewriter), sampled.getMask());
+    return;
+  }
+  (void)lowerTrainingOp(rewriter, op);
 }
 
 static LogicalResult decomposeSoftmax(linalg::SoftmaxOp op,
@@ -142,6 +154,8 @@ struct LegalizeForKernelsPass
     ModuleOp module = getOperation();
     IRRewriter rewriter(&getContext());
     SymbolTableCollection symbols;
+
+    module.walk([&](Operation *op) { expandTrainingOp(rewriter, op); });
 
     SmallVector<Operation *> layers;
     module.walk([&](Operation *op) {

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
+#include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -33,6 +34,10 @@ void ASPDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
 #include "sparse-opt/Dialect/ASP/IR/ASPOps.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "sparse-opt/Dialect/ASP/IR/TrainingOps.cpp.inc"
       >();
   addInterfaces<ASPInlinerInterface>();
 }

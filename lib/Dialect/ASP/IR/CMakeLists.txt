@@ -5,4 +5,6 @@ add_sparse_opt_mlir_library(SparseOptDialect
   ComputeOps.cpp
   Encodings.cpp
   ParamOps.cpp
+  TrainingInterfaces.cpp
+  TrainingOps.cpp
 )

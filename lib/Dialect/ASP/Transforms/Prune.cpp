@@ -11,7 +11,6 @@
 
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/GlobPattern.h"
 
 namespace mlir::asp {
 #define GEN_PASS_DEF_PRUNEPASS
@@ -23,18 +22,14 @@ using namespace mlir::asp;
 using sparse_opt::MaskMethod;
 
 namespace {
-/// The first glob that matches each excluded parameter.
-using Exclusions = DenseMap<ParamOp, StringRef>;
-
 struct PrunePass : asp::impl::PrunePassBase<PrunePass> {
   using Base::Base;
   void runOnOperation() override;
 
 private:
   LogicalResult parseOptions();
-  FailureOr<Exclusions> findExclusions();
   std::optional<std::string> findReasonToSkip(Weight &weight,
-                                              const Exclusions &exclusions);
+                                              const ParamMatches &exclusions);
   void prune(Weight &weight, SymbolTable &table);
   /// Starts an error that does not print the whole module.
   InFlightDiagnostic emitError() {
@@ -74,33 +69,6 @@ LogicalResult PrunePass::parseOptions() {
   return success(target != nullptr);
 }
 
-FailureOr<Exclusions> PrunePass::findExclusions() {
-  SmallVector<ParamOp> params;
-  getOperation().walk([&](ParamOp param) { params.push_back(param); });
-
-  Exclusions exclusions;
-  for (StringRef text : exclude) {
-    llvm::Expected<llvm::GlobPattern> glob = llvm::GlobPattern::create(text);
-    if (!glob)
-      return emitError() << "the exclusion '" << text
-                         << "' is not a glob: " << toString(glob.takeError());
-    // A name may itself hold brackets.
-    auto matches = [&](std::optional<StringRef> name) {
-      return name && (name == text || glob->match(*name));
-    };
-    bool isUsed = false;
-    for (ParamOp param : params)
-      if (matches(param.getSymName()) || matches(param.getSourceName())) {
-        exclusions.try_emplace(param, text);
-        isUsed = true;
-      }
-    if (!isUsed)
-      return emitError() << "the exclusion '" << text
-                         << "' matches no parameter";
-  }
-  return exclusions;
-}
-
 /// Whether every product applies the mask parameter of `weight`.
 static bool usesOwnMask(Weight &weight) {
   std::string name = weight.param.getMaskName();
@@ -111,7 +79,7 @@ static bool usesOwnMask(Weight &weight) {
 }
 
 std::optional<std::string>
-PrunePass::findReasonToSkip(Weight &weight, const Exclusions &exclusions) {
+PrunePass::findReasonToSkip(Weight &weight, const ParamMatches &exclusions) {
   if (auto entry = exclusions.find(weight.param); entry != exclusions.end())
     return llvm::formatv("it is excluded by '{0}'", entry->second);
   if (auto obstacle = weight.findObstacle(target.getGroupSize()))
@@ -189,7 +157,8 @@ void PrunePass::prune(Weight &weight, SymbolTable &table) {
 void PrunePass::runOnOperation() {
   if (failed(parseOptions()))
     return signalPassFailure();
-  FailureOr<Exclusions> exclusions = findExclusions();
+  FailureOr<ParamMatches> exclusions =
+      matchParams(getOperation(), exclude, "the exclusion");
   if (failed(exclusions))
     return signalPassFailure();
 

@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/GlobPattern.h"
 
 using namespace mlir;
 using namespace mlir::asp;
@@ -72,6 +73,39 @@ static std::optional<size_t> getGroupAxis(MaskedMatmulOp op) {
   return findLongestAxis(op, op.classifyLoops().reduction);
 }
 
+std::optional<size_t> asp::getFeatureAxis(MaskedMatmulOp op) {
+  return findLongestAxis(op, op.classifyLoops().features);
+}
+
+FailureOr<ParamMatches>
+asp::matchParams(Operation *root, ArrayRef<std::string> globs, StringRef role) {
+  SmallVector<ParamOp> params;
+  root->walk([&](ParamOp param) { params.push_back(param); });
+
+  ParamMatches found;
+  for (StringRef text : globs) {
+    llvm::Expected<llvm::GlobPattern> glob = llvm::GlobPattern::create(text);
+    if (!glob)
+      return emitError(root->getLoc())
+             << role << " '" << text
+             << "' is not a glob: " << toString(glob.takeError());
+    // A name may itself hold brackets.
+    auto matches = [&](std::optional<StringRef> name) {
+      return name && (name == text || glob->match(*name));
+    };
+    bool isUsed = false;
+    for (ParamOp param : params)
+      if (matches(param.getSymName()) || matches(param.getSourceName())) {
+        found.try_emplace(param, text);
+        isUsed = true;
+      }
+    if (!isUsed)
+      return emitError(root->getLoc())
+             << role << " '" << text << "' matches no parameter";
+  }
+  return found;
+}
+
 std::optional<std::string> Weight::findObstacle(unsigned groupSize) const {
   RankedTensorType type = ParamOp(param).getTensorType();
   if (products.empty())
@@ -96,8 +130,7 @@ sparse_opt::WeightView Weight::getView(ArrayRef<char> bytes) const {
   MaskedMatmulOp product = products.front();
   RankedTensorType type = product.getWeight().getType();
   return {std::as_bytes(std::span(bytes)), *getFormat(type.getElementType()),
-          type.getShape(), *getGroupAxis(product),
-          findLongestAxis(product, product.classifyLoops().features)};
+          type.getShape(), *getGroupAxis(product), getFeatureAxis(product)};
 }
 
 bool Weight::isSparse() const {

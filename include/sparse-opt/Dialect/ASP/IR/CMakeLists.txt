@@ -12,3 +12,10 @@ add_sparse_opt_tablegen(ASPEncodingsIncGen ASPEncodings.td
   "ASPEncodings.h.inc -gen-attr-interface-decls"
   "ASPEncodings.cpp.inc -gen-attr-interface-defs")
 add_sparse_opt_doc(ASPOps.td dialect -gen-dialect-doc -dialect=asp)
+add_sparse_opt_tablegen(ASPTrainingInterfacesIncGen TrainingInterfaces.td
+  "TrainingInterfaces.h.inc -gen-op-interface-decls"
+  "TrainingInterfaces.cpp.inc -gen-op-interface-defs")
+add_sparse_opt_tablegen(ASPTrainingOpsIncGen TrainingOps.td
+  "TrainingOps.h.inc -gen-op-decls"
+  "TrainingOps.cpp.inc -gen-op-defs")
+add_sparse_opt_doc(TrainingOps.td training-ops -gen-op-doc)

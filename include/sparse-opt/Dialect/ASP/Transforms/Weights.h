@@ -21,6 +21,18 @@ namespace mlir::asp {
 /// as casts, slices, reshapes and masks.
 Value getWeightOrigin(Value tensor);
 
+/// The dimension of the weight of `op` that a transposable pattern also groups
+/// along, if it has any that only the result shares.
+std::optional<size_t> getFeatureAxis(MaskedMatmulOp op);
+
+/// The first glob that matches each parameter, if any does.
+using ParamMatches = DenseMap<ParamOp, StringRef>;
+
+/// Matches `globs` against the names and source names of the parameters under
+/// `root`. One that matches nothing is an error, which calls it `role`.
+FailureOr<ParamMatches>
+matchParams(Operation *root, ArrayRef<std::string> globs, StringRef role);
+
 /// A parameter that the weight of some product comes from.
 struct Weight {
   ParamOp param;

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Access.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Access.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -24,6 +24,11 @@ Access Access::getIdentity(Value tensor) {
   return {tensor, AffineMap::getMultiDimIdentityMap(
                       cast<RankedTensorType>(tensor.getType()).getRank(),
                       tensor.getContext())};
+}
+
+Access Access::getBroadcast(Value tensor, AffineMap loops) {
+  int64_t rank = cast<RankedTensorType>(tensor.getType()).getRank();
+  return {tensor, withResults(loops, loops.getResults().take_back(rank))};
 }
 
 AffineMap Access::getCanonicalMap() const {
@@ -210,6 +215,41 @@ OpFoldResult asp::getLoopSize(ImplicitLocOpBuilder &builder,
   llvm_unreachable("no access uses the loop");
 }
 
+Access asp::createEmpty(ImplicitLocOpBuilder &builder,
+                        ArrayRef<Access> accesses, AffineMap map,
+                        Type elementType) {
+  auto sizes = llvm::map_to_vector(map.getResults(), [&](AffineExpr index) {
+    return isa<AffineDimExpr>(index) ? getLoopSize(builder, accesses, index)
+                                     : builder.getIndexAttr(1);
+  });
+  return {tensor::EmptyOp::create(builder, sizes, elementType), map};
+}
+
+Access asp::createFilled(ImplicitLocOpBuilder &builder, Access output,
+                         double value) {
+  Type type = output.getType().getElementType();
+  Value scalar = type.isInteger()
+                     ? arith::ConstantIntOp::create(builder, type,
+                                                    static_cast<int64_t>(value))
+                     : arith::ConstantOp::create(
+                           builder, builder.getFloatAttr(type, value));
+  return {linalg::FillOp::create(builder, scalar, output.tensor).getResult(0),
+          output.map};
+}
+
+Access asp::convertElements(ImplicitLocOpBuilder &builder, Access access,
+                            Type type) {
+  if (access.getType().getElementType() == type)
+    return access;
+  Access converted = createGeneric(
+      builder, Access::getIdentity(access.tensor),
+      Access::getIdentity(createEmptyLike(builder, access.tensor, type)),
+      [&](ValueRange elements) {
+        return convertFloat(builder, elements[0], type);
+      });
+  return {converted.tensor, access.map};
+}
+
 Value asp::convertFloat(ImplicitLocOpBuilder &builder, Value value, Type type) {
   return convertScalarToDtype(builder, builder.getLoc(), value, type,
                               /*isUnsignedCast=*/false);
@@ -236,13 +276,24 @@ Access asp::dropConstantIndices(ImplicitLocOpBuilder &builder, Access access) {
 Access asp::createGeneric(ImplicitLocOpBuilder &builder,
                           ArrayRef<Access> inputs, Access output,
                           function_ref<Value(ValueRange)> payload) {
+  SmallVector<Value> results = createGeneric(
+      builder, inputs, ArrayRef(output), [&](ValueRange elements) {
+        return SmallVector<Value>{payload(elements)};
+      });
+  return {results.front(), output.map};
+}
+
+SmallVector<Value>
+asp::createGeneric(ImplicitLocOpBuilder &builder, ArrayRef<Access> inputs,
+                   ArrayRef<Access> outputs,
+                   function_ref<SmallVector<Value>(ValueRange)> payload) {
   SmallVector<Value> tensors;
   SmallVector<AffineMap> maps;
-  for (Access input : inputs) {
-    tensors.push_back(input.tensor);
-    maps.push_back(input.map);
+  for (Access access : llvm::concat<const Access>(inputs, outputs)) {
+    tensors.push_back(access.tensor);
+    maps.push_back(access.map);
   }
-  maps.push_back(output.map);
+  ValueRange inits = ValueRange(tensors).take_back(outputs.size());
   maps = compressUnusedDims(maps);
 
   SmallVector<utils::IteratorType> iterators;
@@ -252,13 +303,14 @@ Access asp::createGeneric(ImplicitLocOpBuilder &builder,
                             : utils::IteratorType::reduction);
 
   auto op = linalg::GenericOp::create(
-      builder, output.getType(), tensors, output.tensor, maps, iterators,
+      builder, inits.getTypes(), ValueRange(tensors).drop_back(inits.size()),
+      inits, maps, iterators,
       [&](OpBuilder &nested, Location, ValueRange elements) {
         OpBuilder::InsertionGuard guard(builder);
         builder.setInsertionPointToEnd(nested.getInsertionBlock());
         linalg::YieldOp::create(builder, payload(elements));
       });
-  return {op.getResult(0), output.map};
+  return op.getResults();
 }
 
 LogicalResult asp::eraseIfUnused(RewriterBase &rewriter, Operation *op) {

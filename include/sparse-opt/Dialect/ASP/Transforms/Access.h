@@ -9,8 +9,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef SPARSE_OPT_LIB_CONVERSION_ACCESS_H
-#define SPARSE_OPT_LIB_CONVERSION_ACCESS_H
+#ifndef SPARSE_OPT_DIALECT_ASP_TRANSFORMS_ACCESS_H
+#define SPARSE_OPT_DIALECT_ASP_TRANSFORMS_ACCESS_H
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
@@ -24,6 +24,8 @@ struct Access {
 
   /// Accesses `tensor` with one loop for each dimension, in order.
   static Access getIdentity(Value tensor);
+  /// Accesses `tensor` with the last results of `loops`, as NumPy broadcasts.
+  static Access getBroadcast(Value tensor, AffineMap loops);
 
   RankedTensorType getType() const {
     return cast<RankedTensorType>(tensor.getType());
@@ -83,6 +85,16 @@ Value createEmptyLike(ImplicitLocOpBuilder &builder, Value tensor,
 OpFoldResult getLoopSize(ImplicitLocOpBuilder &builder,
                          ArrayRef<Access> accesses, AffineExpr loop);
 
+/// An uninitialised tensor for `map`, whose loops `accesses` give the sizes of.
+Access createEmpty(ImplicitLocOpBuilder &builder, ArrayRef<Access> accesses,
+                   AffineMap map, Type elementType);
+
+/// Sets every element of `output` to `value`.
+Access createFilled(ImplicitLocOpBuilder &builder, Access output, double value);
+
+/// Converts the elements of `access` to the floating-point `type`.
+Access convertElements(ImplicitLocOpBuilder &builder, Access access, Type type);
+
 /// Converts a scalar to `type`. Integers are signed.
 Value convertFloat(ImplicitLocOpBuilder &builder, Value value, Type type);
 
@@ -94,9 +106,15 @@ Access dropConstantIndices(ImplicitLocOpBuilder &builder, Access access);
 Access createGeneric(ImplicitLocOpBuilder &builder, ArrayRef<Access> inputs,
                      Access output, function_ref<Value(ValueRange)> payload);
 
+/// Likewise, for several outputs that have the same loops.
+SmallVector<Value>
+createGeneric(ImplicitLocOpBuilder &builder, ArrayRef<Access> inputs,
+              ArrayRef<Access> outputs,
+              function_ref<SmallVector<Value>(ValueRange)> payload);
+
 /// Erases `op` if it has no effects and at most its shape is used.
 LogicalResult eraseIfUnused(RewriterBase &rewriter, Operation *op);
 
 } // namespace mlir::asp
 
-#endif // SPARSE_OPT_LIB_CONVERSION_ACCESS_H
+#endif // SPARSE_OPT_DIALECT_ASP_TRANSFORMS_ACCESS_H
