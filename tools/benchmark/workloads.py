@@ -1,6 +1,7 @@
 """The models that the benchmark times, and their inputs."""
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +33,10 @@ REAL_LAYERS = {
 
 
 def fetch_minilm(file: str) -> Path:
-    return Path(hf_hub_download(MINILM, file))
+    try:
+        return Path(hf_hub_download(MINILM, file))
+    except OSError as error:
+        sys.exit(f"cannot fetch {file} of {MINILM} from Hugging Face: {error}")
 
 
 @dataclass(frozen=True)
