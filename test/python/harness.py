@@ -1,6 +1,7 @@
 """Compiles and runs models through the command-line tools."""
 
 import json
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -9,8 +10,14 @@ import ml_dtypes  # noqa: F401  Lets safetensors hold bfloat16 arrays.
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 from safetensors.numpy import load_file, save_file
+
+needs_ptxas = pytest.mark.skipif(
+    not shutil.which("ptxas") and not shutil.which("/usr/local/cuda/bin/ptxas"),
+    reason="ptxas is not installed",
+)
 
 
 def tool(*command, status=0):

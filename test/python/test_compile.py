@@ -16,6 +16,7 @@ from harness import (
     compile_model,
     error,
     failure,
+    needs_ptxas,
     prune_by_magnitude,
     read_initializers,
     read_layers,
@@ -24,10 +25,6 @@ from harness import (
     tool,
 )
 
-needs_ptxas = pytest.mark.skipif(
-    not shutil.which("ptxas") and not shutil.which("/usr/local/cuda/bin/ptxas"),
-    reason="ptxas is not installed",
-)
 X = np.random.default_rng(0).standard_normal((5, 16), np.float32)
 
 
@@ -357,7 +354,8 @@ def test_gpu_target(model, out, tmp_path, target):
     (ptx,) = (tmp_path / "ir").glob("*.ptx")
     assert f".target {target}" in ptx.read_text()
     assert all(layer["sparse_kernel"] for layer in read_layers(out).values())
-    assert error(predict(out, "--emulate"), forward(pruned(WEIGHTS))) < 1e-2
+    if target == "sm_80":  # The emulated device runs nothing newer.
+        assert error(predict(out, "--emulate"), forward(pruned(WEIGHTS))) < 1e-2
 
 
 @needs_ptxas

@@ -7,6 +7,7 @@ from harness import (
     compile_mlir,
     dense_literal,
     error,
+    needs_ptxas,
     prune_by_magnitude,
     read_layers,
     run_model,
@@ -92,8 +93,19 @@ func.func @main(%x: !rows {asp.name = "x", asp.dims = ["rows"]},
 }"""
 
 
+@pytest.fixture(
+    scope="module", params=["cpu", pytest.param("sm_80", marks=needs_ptxas)]
+)
+def move_data(request, tmp_path_factory):
+    """The emulator also reports any read outside a tensor."""
+    directory = tmp_path_factory.mktemp(request.param)
+    folder = compile_mlir(DATA_MOVEMENT, directory, "--target", request.param)
+    flags = [] if request.param == "cpu" else ["--emulate"]
+    return lambda **inputs: run_model(folder, inputs, *flags)
+
+
 @pytest.mark.parametrize(("rows", "past_rows"), [(1, 4), (19, 1), (3, 0)])
-def test_data_movement(tmp_path, rows, past_rows):
+def test_data_movement(move_data, rows, past_rows):
     x, past = draw(rows, 6), draw(past_rows, 6)
     inserted = x.copy()
     inserted[:, 3::2] = x[:, 1::3]
@@ -106,6 +118,6 @@ def test_data_movement(tmp_path, rows, past_rows):
         "softmax": np.exp(x) / np.exp(x).sum(0),
         "reshape": x.reshape(3, -1),
     }
-    actual = run_model(compile_mlir(DATA_MOVEMENT, tmp_path), {"x": x, "past": past})
+    actual = move_data(x=x, past=past)
     for name, array in expected.items():
         assert error(actual[name], array) < 1e-6, name

@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Affine/Utils.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
@@ -87,8 +88,29 @@ private:
     return arguments.getBuffer(op.getSource()).sizes[*op.getConstantIndex()];
   }
 
+  /// Payloads stay in bounds by clamping indices, which leaves an empty tensor
+  /// nothing to read. Its elements are zero.
   Value emitValue(tensor::ExtractOp op) {
     const Buffer &buffer = arguments.getBuffer(op.getTensor());
+    if (op.getTensor().getType().hasStaticShape())
+      return emitLoad(op, buffer);
+    // The builder hands `b` itself to both branches.
+    Value element;
+    auto guarded = scf::IfOp::create(
+        b, b.index(0) < b.product(buffer.sizes),
+        [&](OpBuilder &, Location) {
+          element = emitLoad(op, buffer);
+          scf::YieldOp::create(b, element);
+        },
+        [&](OpBuilder &, Location) {
+          Value zero =
+              arith::ConstantOp::create(b, b.getZeroAttr(element.getType()));
+          scf::YieldOp::create(b, zero);
+        });
+    return guarded.getResult(0);
+  }
+
+  Value emitLoad(tensor::ExtractOp op, const Buffer &buffer) {
     Pointer address = buffer.data;
     Int laneStride = b.index(0);
     Value offsets;
