@@ -32,8 +32,10 @@ bool asp::isPlainArithmetic(linalg::GenericOp op) {
                     [&](OpOperand *input) { return isPlainInput(op, input); }))
     return false;
   Block *body = op.getBody();
+  // An epilogue may run on the padding of a tile too, so it must not trap.
   return llvm::all_of(*body, [&](Operation &nested) {
-    return (isa<linalg::YieldOp>(nested) ||
+    return isSpeculatable(&nested) &&
+           (isa<linalg::YieldOp>(nested) ||
             isa<arith::ArithDialect, math::MathDialect>(nested.getDialect())) &&
            llvm::all_of(nested.getOperands(), [&](Value operand) {
              return operand.getParentBlock() == body ||

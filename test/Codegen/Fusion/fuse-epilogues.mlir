@@ -117,3 +117,18 @@ func.func @rounding_is_kept(%x: tensor<4x4xf16>) -> tensor<4x4xf16> {
   %1 = math.exp %0 : tensor<4x4xf16>
   return %1 : tensor<4x4xf16>
 }
+
+// CHECK-LABEL: func @user_that_may_trap
+// CHECK: asp.masked_matmul
+// CHECK-NOT: epilogue
+// CHECK: linalg.generic
+func.func @user_that_may_trap(%x: !matrix, %w: tensor<4x4xf32>, %divisor: tensor<?x4xi32>) -> !matrix {
+  %0 = call @product(%x, %w) : (!matrix, tensor<4x4xf32>) -> !matrix
+  %1 = linalg.map ins(%0, %divisor : !matrix, tensor<?x4xi32>) outs(%x : !matrix) (%element: f32, %by: i32, %unused: f32) {
+    %whole = arith.fptosi %element : f32 to i32
+    %quotient = arith.divsi %whole, %by : i32
+    %result = arith.sitofp %quotient : i32 to f32
+    linalg.yield %result : f32
+  }
+  return %1 : !matrix
+}
