@@ -2,12 +2,16 @@
 
 import ctypes
 import functools
+import re
+import tempfile
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
-from harness import compile_mlir, dense_literal, run_model
+from harness import compile_mlir, dense_literal, run_model, tool
 
 DTYPES = {
     "f16": np.float16,
@@ -44,6 +48,16 @@ on_each_device = pytest.mark.parametrize(
         ),
     ],
 )
+
+
+def emulator_counts(folder, inputs):
+    """What the emulator counts in one run of a compiled model, by name."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source, result = Path(scratch, "input"), Path(scratch, "output")
+        save_file(inputs, source)
+        files = ["--input", source, "--output", result]
+        text = tool("sparse-run", folder, *files, "--emulate").stdout
+    return {name: int(count) for name, count in re.findall(r"(\S+)=(\d+)", text)}
 
 
 def tensor(shape, element):

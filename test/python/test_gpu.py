@@ -7,13 +7,12 @@ random, because uniform metadata would hide a wrong lane or nibble.
 import numpy as np
 import pytest
 
-from gpu_harness import DTYPES, Function, clause, maps, on_each_device
-from harness import error
-
-pytestmark = on_each_device
+from gpu_harness import DTYPES, Function, clause, emulator_counts, maps, on_each_device
+from harness import compile_mlir, error, run_model
 
 # The features and tokens of a block and of a warp, and the stages.
 TILES = [(128, 128, 64, 64, 3), (64, 64, 32, 32, 4), (32, 16, 16, 16, 6)]
+LARGE_DENSE_TILE = (128, 128, 64, 32, 3)
 
 
 @pytest.fixture
@@ -72,9 +71,12 @@ def check_linear(rng, path, device, element, sparse, shape, tokens, attributes="
         np.testing.assert_array_equal(run(x=x), x.astype(np.float32) @ kept.T)
 
 
+@on_each_device
 @pytest.mark.parametrize("element", ["f16", "bf16"])
 @pytest.mark.parametrize("sparse", [True, False], ids=["sparse", "dense"])
-@pytest.mark.parametrize("tile", [*TILES, (16, 32, 16, 16, 2)], ids=str)
+@pytest.mark.parametrize(
+    "tile", [*TILES, LARGE_DENSE_TILE, (16, 32, 16, 16, 2)], ids=str
+)
 def test_each_tile_is_exact(rng, tmp_path, device, tile, sparse, element):
     # The ring of stages wraps, and no size is a multiple of the tile's.
     shape = (tile[0] + 20, 64 * tile[4] + 72)
@@ -83,6 +85,7 @@ def test_each_tile_is_exact(rng, tmp_path, device, tile, sparse, element):
     check_linear(rng, tmp_path, device, element, sparse, shape, tokens, forced)
 
 
+@on_each_device
 @pytest.mark.parametrize("sparse", [True, False], ids=["sparse", "dense"])
 @pytest.mark.parametrize(
     "shape", [(1, 1), (7, 3), (18, 70), (33, 129), (40, 100)], ids=str
@@ -92,12 +95,14 @@ def test_ragged_features_and_depth(rng, tmp_path, device, sparse, shape):
     check_linear(rng, tmp_path, device, "f16", sparse, shape, [0, 19], forced)
 
 
-def test_launch_chooses_among_tiles(rng, tmp_path, device):
+@on_each_device
+def test_tiles_share_one_packed_weight(rng, tmp_path, device):
     # 1100 tokens also need a second band of blocks.
     choice = schedule(True, TILES, min_blocks=4)
     check_linear(rng, tmp_path, device, "f16", True, (136, 32), [5, 70, 1100], choice)
 
 
+@on_each_device
 @pytest.mark.parametrize("element", ["f16", "bf16"])
 def test_real_values_with_the_default_schedule(rng, tmp_path, device, element):
     weight = rng.standard_normal((96, 200)).astype(DTYPES[element])
@@ -108,6 +113,7 @@ def test_real_values_with_the_default_schedule(rng, tmp_path, device, element):
     assert error(run(x=x), expected) < 1e-5
 
 
+@on_each_device
 def test_negative_zero_counts_as_pruned(rng, tmp_path, device):
     weight = integers(rng, (16, 64)) * random_mask(rng, (16, 64))
     assert np.signbit(weight[weight == 0]).any()
@@ -119,6 +125,7 @@ def test_negative_zero_counts_as_pruned(rng, tmp_path, device):
     np.testing.assert_array_equal(run(x=x), x.astype(np.float32) @ weight.T)
 
 
+@on_each_device
 @pytest.mark.parametrize("depth", [20, 21, 24])
 def test_padding_does_not_read_the_next_row(rng, tmp_path, device, depth):
     weight = integers(rng, (16, depth))
@@ -128,6 +135,7 @@ def test_padding_does_not_read_the_next_row(rng, tmp_path, device, depth):
     np.testing.assert_array_equal(run(x=x), x.astype(np.float32) @ weight.T)
 
 
+@on_each_device
 def test_frozen_weight_with_a_batch_loop(rng, tmp_path, device):
     weight = integers(rng, (3, 40, 72))
     mask = random_mask(rng, weight.shape)
@@ -148,11 +156,12 @@ def test_frozen_weight_with_a_batch_loop(rng, tmp_path, device):
     )
 
 
+@on_each_device
 @pytest.mark.parametrize(
     ("equation", "tile"),
     [
-        ("bmk,bnk->bmn", TILES[0]),
-        ("bmk,bkn->bmn", TILES[0]),
+        ("bmk,bnk->bmn", LARGE_DENSE_TILE),
+        ("bmk,bkn->bmn", LARGE_DENSE_TILE),
         ("bmk,bkn->bmn", TILES[1]),
         ("bmk,knb->bmn", TILES[2]),
         ("bcmk,cknb->bcmn", TILES[2]),
@@ -182,6 +191,7 @@ def test_product_of_two_activations(rng, tmp_path, device, equation, tile):
         )
 
 
+@on_each_device
 @pytest.mark.parametrize(
     ("features", "element"), [(72, "f16"), (38, "bf16"), (21, "f32")]
 )
@@ -226,4 +236,30 @@ def test_epilogue_with_extras_in_any_layout(rng, tmp_path, device, features, ele
     expected = np.where(inputs["keep"][..., None], scaled, inputs["residual"])
     np.testing.assert_array_equal(
         f.compile(tmp_path, device)(**inputs), expected.astype(DTYPES[element])
+    )
+
+
+def test_launch_chooses_a_tile_by_tokens(rng, tmp_path):
+    shape = (256, 64)
+    choice = schedule(True, TILES, min_blocks=4)
+    f = linear(integers(rng, shape), "f16", random_mask(rng, shape), choice)
+    folder = compile_mlir(f.text(), tmp_path, "--target", "sm_80")
+    # A tile pads the tokens, which shows in the number of instructions.
+    for tokens, padded in [(17, 32), (33, 64), (130, 256)]:
+        counts = emulator_counts(folder, {"x": integers(rng, (tokens, 64), "f16")})
+        assert counts["mma.sp"] == 256 * padded * 64 // (16 * 8 * 32)
+        assert counts["mma"] == counts["shared_bank_conflicts"] == 0
+
+
+@pytest.mark.parametrize("chip", ["sm_89", "sm_90a"])
+def test_later_chips_get_the_same_kernels(rng, tmp_path, chip):
+    weight, mask = integers(rng, (16, 64)), random_mask(rng, (16, 64))
+    folder = compile_mlir(
+        linear(weight, "f16", mask).text(), tmp_path, "--target", chip
+    )
+    assert f"-arch {chip} ".encode() in (folder / "kernels.cubin").read_bytes()
+    x = integers(rng, (8, 64), "f16")
+    np.testing.assert_array_equal(
+        run_model(folder, {"x": x}, "--emulate")["y"],
+        x.astype(np.float32) @ (weight * mask).T,
     )

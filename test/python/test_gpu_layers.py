@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 from gpu_harness import DTYPES, Function, clause, maps, on_each_device
-from harness import error
-
-pytestmark = on_each_device
+from harness import error, failure
 
 # A little more than the rounding of one value.
 TOLERANCE = {"f16": 1e-3, "bf16": 8e-3, "f32": 1e-5, "f64": 1e-13}
@@ -60,6 +58,7 @@ def attend(inputs, bias=0):
     return np.einsum("bhqk,hbke->bqhe", weights, value)
 
 
+@on_each_device
 @pytest.mark.parametrize(
     ("element", "depth", "value_depth", "result"),
     [
@@ -80,6 +79,7 @@ def test_attention(rng, tmp_path, device, element, depth, value_depth, result):
         assert error(run(**inputs), attend(inputs)) < TOLERANCE[element]
 
 
+@on_each_device
 def test_attention_with_padding_masks(rng, tmp_path, device):
     run = attention("f16", 32, 32, "b00k").compile(tmp_path, device)
     inputs = attention_inputs(rng, "f16", 9, 150, 32, 32)
@@ -92,6 +92,7 @@ def test_attention_with_padding_masks(rng, tmp_path, device):
         assert error(run(**inputs, bias=bias), attend(inputs, bias)) < TOLERANCE["f16"]
 
 
+@on_each_device
 def test_attention_with_a_transposed_causal_bias(rng, tmp_path, device):
     run = attention("f16", 16, 16, "khq").compile(tmp_path, device)
     inputs = attention_inputs(rng, "f16", 67, 67, 16, 16)
@@ -101,6 +102,7 @@ def test_attention_with_a_transposed_causal_bias(rng, tmp_path, device):
     assert error(actual, attend(inputs, bias)) < TOLERANCE["f16"]
 
 
+@on_each_device
 def test_attention_without_queries_or_keys(rng, tmp_path, device):
     run = attention("f16", 16, 16).compile(tmp_path, device)
     for queries, keys in [(0, 3), (3, 0)]:
@@ -108,6 +110,7 @@ def test_attention_without_queries_or_keys(rng, tmp_path, device):
         np.testing.assert_array_equal(actual, np.zeros((2, queries, 2, 16)))
 
 
+@on_each_device
 @pytest.mark.parametrize(
     ("length", "element", "result", "rms"),
     [
@@ -142,6 +145,7 @@ def test_norm(rng, tmp_path, device, length, element, result, rms):
     assert error(actual, expected * scale + bias) < TOLERANCE[result]
 
 
+@on_each_device
 @pytest.mark.parametrize("columns", [24, 10, 7, "n"])
 def test_elementwise_with_a_transpose_and_a_broadcast(rng, tmp_path, device, columns):
     f = Function()
@@ -172,6 +176,7 @@ def test_elementwise_with_a_transpose_and_a_broadcast(rng, tmp_path, device, col
         np.testing.assert_allclose(run(a=a, b=b, c=c), expected, rtol=0, atol=1e-5)
 
 
+@on_each_device
 def test_reduction(rng, tmp_path, device):
     f = Function()
     x = f.input("x", ["b", "k", 20], "i32")
@@ -185,3 +190,31 @@ def test_reduction(rng, tmp_path, device):
     for depth in [0, 33]:
         x = rng.integers(-1000, 1000, (9, depth, 20), np.int32)
         np.testing.assert_array_equal(run(x=x), x.sum(1) + 7)
+
+
+def power(element):
+    f = Function()
+    operands = clause("ins", f.input("a", ["n"], element), f.input("b", ["n"], element))
+    f.body.append(f"%y = linalg.map {{math.powf}} {operands} {f.init(['n'], element)}")
+    return f
+
+
+@on_each_device
+def test_power_follows_c(tmp_path, device):
+    values = np.float32(
+        [0, -0.0, 1, -1, 2, -2, 3, -3, 0.3, -7.5, np.inf, -np.inf, np.nan]
+    )
+    a, b = (grid.ravel() for grid in np.meshgrid(values, values))
+    with np.errstate(all="ignore"):
+        expected = np.power(a, b)
+    actual = power("f32").compile(tmp_path, device)(a=a, b=b)
+    np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
+def test_transcendental_in_f64_is_refused(tmp_path):
+    model = tmp_path / "model.mlir"
+    model.write_text(power("f64").text())
+    message = failure(
+        "sparse-compile", model, "-o", tmp_path / "out", "--target", "sm_80"
+    )
+    assert "a GPU kernel cannot compute 'pow' in 'f64'" in message

@@ -1,4 +1,7 @@
-"""MiniLM from end to end on the CPU, against NumPy and ONNX Runtime."""
+"""MiniLM from end to end on the CPU and a GPU, against NumPy and ONNX Runtime."""
+
+import re
+import shutil
 
 import numpy as np
 import onnx
@@ -6,6 +9,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import save_file
 
+from gpu_harness import emulator_counts, on_each_device
 from harness import (
     compile_model,
     error,
@@ -15,6 +19,7 @@ from harness import (
     read_layers,
     run_model,
     run_onnxruntime,
+    tool,
 )
 
 VOCABULARY = 30522
@@ -32,11 +37,11 @@ def draw_batch(batch, length):
     }
 
 
-def check_against_onnxruntime(folder, model, inputs, *flags):
+def check_against_onnxruntime(folder, model, inputs, *flags, tolerance=1e-4):
     actual, expected = run_model(folder, inputs, *flags), run_onnxruntime(model, inputs)
     assert actual.keys() == expected.keys()
     for name in expected:
-        assert error(actual[name], expected[name]) < 1e-4
+        assert error(actual[name], expected[name]) < tolerance
 
 
 @pytest.fixture(scope="module")
@@ -126,3 +131,41 @@ def test_bad_input(compiled, tmp_path, change, words):
     message = failure("sparse-run", compiled, "--input", source, "--output", result)
     assert all(word in message for word in words), message
     assert not result.exists()
+
+
+@pytest.fixture(scope="module")
+def compiled_for_gpu(original, tmp_path_factory):
+    flags = ["--prune", "2:4", "--target", "sm_80", "--precision", "f16"]
+    return compile_model(original, tmp_path_factory.mktemp("gpu") / "compiled", *flags)
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    ("batch", "length"),
+    [(2, 19), (1, 70), pytest.param(8, 128, marks=pytest.mark.long)],
+)
+def test_gpu_matches_onnxruntime(compiled_for_gpu, exported, device, batch, length):
+    inputs = draw_batch(batch, length)
+    check_against_onnxruntime(
+        compiled_for_gpu, exported, inputs, *device, tolerance=1e-2
+    )
+
+
+def test_gpu_kernels_are_sparse_and_free_of_bank_conflicts(compiled_for_gpu):
+    layers = read_layers(compiled_for_gpu).values()
+    assert [layer["sparse_kernel"] for layer in layers] == [True] * 36
+    counts = emulator_counts(compiled_for_gpu, draw_batch(1, 16))
+    weights = 6 * (4 * 384 * 384 + 2 * 384 * 1536)
+    assert counts["mma.sp"] == weights * 16 // (16 * 8 * 32)
+    assert counts["shared_bank_conflicts"] == 0
+
+
+@pytest.mark.skipif(not shutil.which("nvdisasm"), reason="needs nvdisasm")
+def test_gpu_machine_code_is_sparse_and_spills_nothing(compiled_for_gpu):
+    code = tool("nvdisasm", "--print-code", compiled_for_gpu / "kernels.cubin").stdout
+    kernels = re.split(r"^\.text\.", code, flags=re.MULTILINE)[1:]
+    products = [kernel for kernel in kernels if kernel.startswith("masked_matmul")]
+    assert products
+    assert all("HMMA.SP.16832" in kernel for kernel in products)
+    # A spill is a store to local memory.
+    assert not re.search(r"\b(STL|LDL)\b", code)

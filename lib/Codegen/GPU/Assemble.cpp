@@ -25,13 +25,17 @@ using namespace mlir;
 using namespace mlir::asp;
 namespace sys = llvm::sys;
 
+/// Kernels use nothing newer than this. So whichever chip the machine code is
+/// for, its PTX also serves any other from here on, and the emulator.
+static constexpr StringLiteral kPTXChip = "sm_80";
+
 namespace {
 /// Optimises a `gpu.module` and prints it as PTX. Unlike upstream's serialiser
 /// for NVVM, it looks for no CUDA toolkit.
 class PTXWriter : public LLVM::ModuleToObject {
 public:
   PTXWriter(gpu::GPUModuleOp module, NVVM::NVVMTargetAttr target)
-      : ModuleToObject(*module, target.getTriple(), target.getChip(),
+      : ModuleToObject(*module, target.getTriple(), kPTXChip,
                        target.getFeatures(), target.getO()) {}
 
 private:

@@ -2,6 +2,7 @@ add_sparse_opt_mlir_library(SparseOptCodegenGPU
   Assemble.cpp
   Attention.cpp
   DeviceBuilder.cpp
+  ExpandPowers.cpp
   GenerateKernels.cpp
   Generic.cpp
   Matmul.cpp

@@ -27,6 +27,7 @@ void asp::buildLowerToGPUPipeline(OpPassManager &pm,
   pm.addPass(createOutlineKernelsPass());
   pm.addPass(createGenerateGPUKernelsPass({options.chip}));
   pm.addPass(createLowerEntryPointsPass());
+  pm.addPass(createExpandPowersPass());
   buildLowerToLLVMPipeline(pm);
 }
 

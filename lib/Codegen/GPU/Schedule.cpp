@@ -25,8 +25,12 @@ static constexpr int64_t kMinBlocks = 96;
 /// From the tile that reuses each operand most to the one that makes most
 /// blocks. A small tile has little work to hide latency behind, so it looks
 /// further ahead.
-static SmallVector<GPUTileAttr> getCandidateTiles(MLIRContext *context) {
-  return {GPUTileAttr::get(context, 128, 128, 64, 64, /*stages=*/3),
+static SmallVector<GPUTileAttr> getCandidateTiles(MLIRContext *context,
+                                                  bool sparse) {
+  // Sparse tensor cores outrun shared memory unless a warp takes 64x64. Dense
+  // stages leave room for one block only, which then needs eight warps.
+  int64_t warpTokens = sparse ? 64 : 32;
+  return {GPUTileAttr::get(context, 128, 128, 64, warpTokens, /*stages=*/3),
           GPUTileAttr::get(context, 64, 64, 32, 32, /*stages=*/4),
           GPUTileAttr::get(context, 32, 16, 16, 16, /*stages=*/6)};
 }
@@ -60,7 +64,8 @@ static GPUScheduleAttr chooseSchedule(MaskedMatmulOp op, bool sparse) {
                    llvm::divideCeilSigned(*features, tile.getFeatures()) >=
                kMinBlocks;
   };
-  SmallVector<GPUTileAttr> candidates = getCandidateTiles(op.getContext());
+  SmallVector<GPUTileAttr> candidates =
+      getCandidateTiles(op.getContext(), sparse);
   auto tiles = llvm::filter_to_vector(llvm::drop_end(candidates), mayBeChosen);
   tiles.push_back(candidates.back());
   if (isStatic)

@@ -48,4 +48,19 @@ def GenerateGPUKernelsPass
   ];
 }
 
+def ExpandPowersPass : Pass<"asp-expand-powers"> {
+  let summary = "Replace powers with exponentials and logarithms";
+  let description = [{
+    A GPU kernel has no maths library to call. This rewrites `math.powf` and
+    `math.fpowi` on `f32` and narrower types into ops that `--asp-expand-math`
+    knows, with C's rules for negative bases, zeros and infinities. The relative
+    error grows with the logarithm of the result.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::math::MathDialect",
+    "::mlir::vector::VectorDialect"
+  ];
+}
+
 #endif // SPARSE_OPT_CODEGEN_GPU_PASSES_TD
