@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
+
 from harness import (
     compile_mlir,
     dense_literal,
@@ -13,7 +15,6 @@ from harness import (
     run_model,
     tool,
 )
-from safetensors.numpy import save_file
 
 rng = np.random.default_rng(0)
 erf = np.vectorize(math.erf)
@@ -81,7 +82,9 @@ def check_layer(folder, weight, bias, token_shapes):
         expected = erf(x.astype(np.float64) @ weight + bias) + inputs["r"]
         one = run_model(folder, inputs, "--threads", 1)["y"]
         assert error(one, expected) < 1e-5
-        np.testing.assert_array_equal(run_model(folder, inputs, "--threads", 3)["y"], one)
+        np.testing.assert_array_equal(
+            run_model(folder, inputs, "--threads", 3)["y"], one
+        )
 
 
 # Every number of vectors in a panel, ragged ones, and several panels.
@@ -153,7 +156,12 @@ func.func @main(%a: !t, %b: !t, %like: !t) -> !t {{
 @pytest.mark.parametrize("order", ["kn", "nk"])
 def test_product_of_two_activations(tmp_path, order):
     folder = compile_mlir(ACTIVATION_PRODUCT.format(*order), tmp_path)
-    for batch, m, n, k in [(1, 1, 1, 1), (3, 50, 37, 131), (2, 9, 600, 6), (2, 3, 4, 0)]:
+    for batch, m, n, k in [
+        (1, 1, 1, 1),
+        (3, 50, 37, 131),
+        (2, 9, 600, 6),
+        (2, 3, 4, 0),
+    ]:
         a = normal(batch, m, k)
         b = normal(batch, k, n) if order == "kn" else normal(batch, n, k)
         inputs = {"input0": a, "input1": b, "input2": normal(batch, m, n)}
@@ -180,7 +188,8 @@ def test_attention(tmp_path, depth, value_depth, bias_loops):
         f"""
         !q = tensor<?x?x3x{depth}xf32>
         !v = tensor<?x?x3x{value_depth}xf32>
-        func.func @main(%q: !q, %k: !q, %v: !v, %bias: tensor<?x?xf32>, %like: !v) -> !v {{
+        func.func @main(%q: !q, %k: !q, %v: !v, %bias: tensor<?x?xf32>, %like: !v)
+            -> !v {{
           %y = asp.attention ins(%q, %k, %v : !q, !q, !v)
               bias(%bias : tensor<?x?xf32>) outs(%like : !v)
               {{indexing_maps = [affine_map<(b, h, q, k, d, e) -> (b, q, h, d)>,
@@ -267,6 +276,11 @@ def test_generics(tmp_path):
         shapes = [(rows, columns), (columns, rows), rows]
         a, b, start = (rng.integers(1, 99, shape, np.int32) for shape in shapes)
         actual = run_model(folder, {"input0": a, "input1": b, "input2": start})
-        expected = [a - b.T, b + np.arange(columns)[:, None], start + (1000 // a).sum(1), a]
+        expected = [
+            a - b.T,
+            b + np.arange(columns)[:, None],
+            start + (1000 // a).sum(1),
+            a,
+        ]
         for index, array in enumerate(expected):
             np.testing.assert_array_equal(actual[f"output{index}"], array)

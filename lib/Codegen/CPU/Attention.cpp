@@ -12,10 +12,9 @@
 
 #include "Panel.h"
 #include "Tasks.h"
+#include "sparse-opt/Codegen/Common/Approximations.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 using namespace mlir::asp;
@@ -59,6 +58,14 @@ public:
     Int numKeys = sizes[op.getKeyLoop()];
     b.loop(b.index(0), numKeys, kKeyBlock, [&](Int firstKey) {
       Int keys = (numKeys - firstKey).min(kKeyBlock);
+      // The products read these rows a scalar at a time, and would wait for
+      // each.
+      b.loop(firstKey, firstKey + keys, 1, [&](Int key) {
+        prefetch(b, getView(op.getKeyMutable()).at(op.getKeyLoop(), key),
+                 *depth.getConstant());
+        prefetch(b, getView(op.getValueMutable()).at(op.getKeyLoop(), key),
+                 *valueDepth.getConstant());
+      });
       panels.multiply(scores,
                       /*overwrite=*/arith::ConstantIntOp::create(b, 1, 1),
                       getWeights(op.getKeyMutable(), firstKey, op.getKeyLoop(),
@@ -133,7 +140,7 @@ private:
     panels.store(maxima + offset, maximum);
 
     auto getWeight = [&](Value score) -> Value {
-      return math::ExpOp::create(b, arith::SubFOp::create(b, score, maximum));
+      return emitExpOfNonPositive(b, arith::SubFOp::create(b, score, maximum));
     };
     Value correction = getWeight(previous);
     scaleSums(panels, offset, correction);

@@ -7,6 +7,7 @@
 #include "Tasks.h"
 #include "sparse-opt/Codegen/CPU/Passes.h"
 #include "sparse-opt/Codegen/Common/SharedLibrary.h"
+#include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 #include "sparse-opt/Runtime/ABI.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -59,6 +60,14 @@ void cpu::forEachVector(CodeBuilder &b, Int count, int64_t lanes,
     body(first, mask);
     return Values();
   });
+}
+
+void cpu::prefetch(CodeBuilder &b, Pointer first, int64_t count) {
+  constexpr int64_t kLineBytes = 64;
+  int64_t perLine = kLineBytes / getElementBytes(first.getElementType());
+  for (int64_t offset = 0; offset < count; offset += perLine)
+    LLVM::Prefetch::create(b, (first + offset).getAddress(), /*rw=*/0,
+                           /*hint=*/2, /*cache=*/1);
 }
 
 /// Runs `use` on a generator for `kernel`. `words` end with the thread count.

@@ -110,7 +110,7 @@ private:
     return chunk * numWindows / numChunks * PairLayout::kWindow;
   }
 
-  void emitSums(const PanelEmitter &panels, Pointer sums) {
+  void emitSums(PanelEmitter &panels, Pointer sums) {
     int64_t depth = schedule.getDepth();
     Pointer activations = panels.allocate(depth);
     Pointer input = arguments.getView(op.getInputMutable())
@@ -122,6 +122,9 @@ private:
                         ? b.index(depth)
                         : (numColumns - firstColumn).min(depth);
       panels.pack(activations, input + firstColumn, numColumns, columns);
+      Int nextColumn = firstColumn + columns;
+      panels.prefetchWhileMultiplying(input + nextColumn, numColumns,
+                                      (numColumns - nextColumn).min(depth));
       Value isFirst = firstColumn.equals(0);
       if (schedule.getSparse())
         panels.multiplySparse(sums, isFirst, getRecords(firstColumn),

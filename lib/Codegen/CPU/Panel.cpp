@@ -7,6 +7,7 @@
 #include "Panel.h"
 
 #include "Tasks.h"
+#include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -28,8 +29,6 @@ PanelEmitter::PanelEmitter(CodeBuilder &builder, int64_t lanes,
   Int first = panel * total / panels;
   vectors = (panel + 1) * total / panels - first;
   tokens = {first * lanes, (vectors * lanes).min(numTokens - first * lanes)};
-  zeros = b.allocate(b.getF32Type(), width);
-  fill(zeros, b.index(0), b.index(1), 0.0);
 }
 
 VectorType PanelEmitter::getVectorType() const {
@@ -148,6 +147,30 @@ void PanelEmitter::unpack(Pointer panel, Int rows, int64_t maxRows,
   });
 }
 
+void PanelEmitter::prefetchWhileMultiplying(Pointer source, Int tokenStride,
+                                            Int columns) {
+  upcoming = {source, tokenStride, columns};
+}
+
+void PanelEmitter::prefetch(Int pair) const {
+  constexpr int64_t kBytesPerPair = 256;
+  if (!upcoming)
+    return;
+  int64_t count =
+      kBytesPerPair / getElementBytes(upcoming->source.getElementType());
+  Int token = pair % width;
+  Int column = pair / width * count;
+  b.when(arith::AndIOp::create(b, token < tokens.count,
+                               column < upcoming->columns),
+         [&] {
+           cpu::prefetch(b,
+                         upcoming->source +
+                             (tokens.first + token) * upcoming->tokenStride +
+                             column,
+                         count);
+         });
+}
+
 //===----------------------------------------------------------------------===//
 // Multiplication
 //===----------------------------------------------------------------------===//
@@ -161,23 +184,13 @@ public:
     std::array<Pointer, 2> rows;
   };
 
-  SumTile(const PanelEmitter &panels, int64_t vectors,
-          std::array<Pointer, 2> rows, Value overwrite)
-      : panels(panels), b(panels.b), vectors(vectors), rows(rows) {
-    for (Pointer row : rows) {
-      Pointer source(b,
-                     b.createOrFold<arith::SelectOp>(overwrite,
-                                                     panels.zeros.getAddress(),
-                                                     row.getAddress()),
-                     b.getF32Type());
-      for (int64_t i = 0; i < vectors; ++i)
-        sums.push_back(panels.load(source + i * panels.lanes));
-    }
+  SumTile(const PanelEmitter &panels, int64_t vectors)
+      : panels(panels), b(panels.b), vectors(vectors) {
     // A narrow tile has too few sums to hide the latency of a multiply-add, so
     // its steps take turns on several copies.
     int64_t copies = llvm::bit_floor<uint64_t>(
         std::min(panels.maxVectors / vectors, PairLayout::kStepMultiple));
-    sums.append((copies - 1) * sums.size(),
+    sums.assign(copies * 2 * vectors,
                 b.floatConstant(panels.getVectorType(), 0.0));
   }
 
@@ -194,14 +207,22 @@ public:
     });
   }
 
-  void store() {
-    for (int64_t i = 0; i < 2 * vectors; ++i) {
-      Value sum = sums[i];
-      for (size_t copy = i + 2 * vectors; copy < sums.size();
-           copy += 2 * vectors)
-        sum = arith::AddFOp::create(b, sum, sums[copy]);
-      panels.store(rows[i / vectors] + i % vectors * panels.lanes, sum);
+  /// Earlier sums are added last, so that no multiply-add waits for them.
+  void store(std::array<Pointer, 2> rows, Value overwrite) {
+    for (size_t i = 2 * vectors; i < sums.size(); ++i) {
+      Value &sum = sums[i % (2 * vectors)];
+      sum = arith::AddFOp::create(b, sum, sums[i]);
     }
+    auto storeAll = [&](bool add) {
+      for (int64_t i = 0; i < 2 * vectors; ++i) {
+        Pointer address = rows[i / vectors] + i % vectors * panels.lanes;
+        panels.store(address, add ? arith::AddFOp::create(b, sums[i],
+                                                          panels.load(address))
+                                  : sums[i]);
+      }
+    };
+    b.when(overwrite, [&] { storeAll(false); });
+    b.when(b.wrap(overwrite).equals(0), [&] { storeAll(true); });
   }
 
 private:
@@ -225,7 +246,6 @@ private:
   const PanelEmitter &panels;
   CodeBuilder &b;
   int64_t vectors;
-  std::array<Pointer, 2> rows;
   Values sums;
 };
 
@@ -249,13 +269,14 @@ void PanelEmitter::multiply(Pointer sums, Value overwrite,
                              {row, row}};
       };
 
-      Pointer row = getRow(sums, pair * 2);
-      SumTile tile(*this, count, {row, row + width}, overwrite);
+      prefetch(pair);
+      SumTile tile(*this, count);
       Int rest = columns % kUnroll;
       tile.accumulate(b.index(0), columns - rest, kUnroll, getStep);
       if (rest.getConstant() != 0)
         tile.accumulate(columns - rest, columns, 1, getStep);
-      tile.store();
+      Pointer row = getRow(sums, pair * 2);
+      tile.store({row, row + width}, overwrite);
     });
   });
 }
@@ -286,13 +307,8 @@ void PanelEmitter::multiplySparse(Pointer sums, Value overwrite,
         return step;
       };
 
-      Pointer window =
-          getRow(sums, pair * 2 / PairLayout::kWindow * PairLayout::kWindow);
-      Pointer positions = trailer + offsetof(Trailer, rows);
-      SumTile tile(*this, count,
-                   {getRow(window, loadIndex(positions)),
-                    getRow(window, loadIndex(positions + 1))},
-                   overwrite);
+      prefetch(pair);
+      SumTile tile(*this, count);
       Int sharedSteps = loadIndex(
           (trailer + offsetof(Trailer, sharedSteps)).as(b.getI16Type()));
       tile.accumulate(b.index(0), sharedSteps, PairLayout::kStepMultiple,
@@ -304,7 +320,13 @@ void PanelEmitter::multiplySparse(Pointer sums, Value overwrite,
                       [&](Int first, int64_t offset) {
                         return getStep(first, offset, false);
                       });
-      tile.store();
+
+      Pointer window =
+          getRow(sums, pair * 2 / PairLayout::kWindow * PairLayout::kWindow);
+      Pointer positions = trailer + offsetof(Trailer, rows);
+      tile.store({getRow(window, loadIndex(positions)),
+                  getRow(window, loadIndex(positions + 1))},
+                 overwrite);
     });
   });
 }

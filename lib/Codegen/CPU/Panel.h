@@ -63,6 +63,11 @@ public:
   /// `panel`. Spare lanes repeat the last token.
   void pack(Pointer panel, Pointer source, Int tokenStride, Int columns) const;
 
+  /// Has later multiplications fetch, a little for each pair of rows, what
+  /// `pack` will read from `source`. Its rows are too short for the processor
+  /// to notice in time.
+  void prefetchWhileMultiplying(Pointer source, Int tokenStride, Int columns);
+
   /// Transposes `rows` rows of `panel` back, and runs `use` on each token and
   /// its features, which are readable up to a whole number of vectors.
   void unpack(Pointer panel, Int rows, int64_t maxRows,
@@ -80,6 +85,12 @@ public:
 
 private:
   class SumTile;
+  struct Upcoming {
+    Pointer source;
+    Int tokenStride, columns;
+  };
+
+  void prefetch(Int pair) const;
 
   /// Specialises `body` for each number of vectors that may be in use.
   void switchOnVectors(function_ref<void(int64_t)> body) const;
@@ -88,8 +99,7 @@ private:
   int64_t lanes, maxVectors, width;
   TokenRange tokens;
   Int vectors;
-  /// A row of zeros.
-  Pointer zeros;
+  std::optional<Upcoming> upcoming;
 };
 
 } // namespace mlir::asp::cpu

@@ -1,4 +1,5 @@
 add_sparse_opt_mlir_library(SparseOptCodegenCommon
+  Approximations.cpp
   CodeBuilder.cpp
   ExpandFloat8.cpp
   Kernel.cpp

@@ -7,6 +7,8 @@
 #include "ExpandFloat8.h"
 #include "sparse-opt/Codegen/Common/Passes.h"
 
+#include "sparse-opt/Codegen/Common/Approximations.h"
+
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
@@ -15,6 +17,7 @@
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVMPass.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -29,6 +32,14 @@ namespace mlir::asp {
 
 using namespace mlir;
 
+static LogicalResult expandErf(math::ErfOp op, PatternRewriter &rewriter) {
+  if (!getElementTypeOrSelf(op.getType()).isF32())
+    return failure();
+  asp::CodeBuilder builder(op.getLoc(), rewriter);
+  rewriter.replaceOp(op, emitErf(builder, op.getOperand()));
+  return success();
+}
+
 namespace {
 struct ExpandMathPass : asp::impl::ExpandMathPassBase<ExpandMathPass> {
   void runOnOperation() override {
@@ -36,6 +47,7 @@ struct ExpandMathPass : asp::impl::ExpandMathPassBase<ExpandMathPass> {
       return name != math::RsqrtOp::getOperationName();
     };
     RewritePatternSet patterns(&getContext());
+    patterns.add(expandErf, /*benefit=*/2);
     asp::populateFloat8ExpansionPatterns(patterns);
     populateMathAlgebraicSimplificationPatterns(patterns);
     populateMathF32ExpansionPatterns(patterns, isTranscendental);

@@ -55,6 +55,7 @@ def ExpandMathPass : Pass<"asp-expand-math"> {
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",
+    "::mlir::LLVM::LLVMDialect",
     "::mlir::math::MathDialect",
     "::mlir::vector::VectorDialect"
   ];
