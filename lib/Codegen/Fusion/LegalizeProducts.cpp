@@ -6,6 +6,7 @@
 
 #include "Patterns.h"
 #include "Utils.h"
+#include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 
@@ -330,8 +331,10 @@ LogicalResult asp::legalizeAttention(RewriterBase &rewriter, AttentionOp op) {
                    getElementTypeOrSelf(op.getValue()) == type;
   for (auto [operand, depth] : depths) {
     LoopList loops = getLoops(op.getMatchingIndexingMap(operand));
-    hasKernel &= ShapedType::isStatic(
-        op.getShape(operand)[llvm::find(loops, depth) - loops.begin()]);
+    int64_t size =
+        op.getShape(operand)[llvm::find(loops, depth) - loops.begin()];
+    hasKernel &=
+        ShapedType::isStatic(size) && size > 0 && size <= kMaxAttentionDepth;
   }
   if (!hasKernel) {
     rewriter.setInsertionPoint(op);

@@ -40,9 +40,6 @@ public:
                          const KernelArguments &arguments, Int block) const = 0;
 };
 
-/// The greatest depth of the query, key and value that fits on the chip.
-inline constexpr int64_t kMaxAttentionDepth = 256;
-
 /// `tile` is one of those of the op's schedule.
 std::unique_ptr<Generator> createMatmulGenerator(MaskedMatmulOp op,
                                                  GPUTileAttr tile);

@@ -7,6 +7,7 @@
 #include "Generators.h"
 #include "MatmulParts.h"
 #include "sparse-opt/Codegen/Common/Weights.h"
+#include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Codegen/GPU/Passes.h"
 
 #include "mlir/IR/TypeUtilities.h"

@@ -19,6 +19,9 @@
 
 namespace mlir::asp {
 
+/// Attention kernels keep whole rows on chip. Deeper attention is not fused.
+inline constexpr int64_t kMaxAttentionDepth = 256;
+
 #define GEN_PASS_DECL
 #include "sparse-opt/Codegen/Fusion/Passes.h.inc"
 
