@@ -116,7 +116,9 @@ static LogicalResult importMatMul(Node &node, GraphBuilder &builder) {
 }
 
 static LogicalResult importGemm(Node &node, GraphBuilder &builder) {
-  if (node[0].getRank() != 2 || node[1].getRank() != 2)
+  int64_t rank = node[0].getRank();
+  if (rank == 0 || node[1].getRank() != 2 ||
+      (rank != 2 && node.getOpset() < 29))
     return builder.emitError()
            << "needs matrices, but got " << node[0].getType() << " and "
            << node[1].getType();
@@ -127,15 +129,24 @@ static LogicalResult importGemm(Node &node, GraphBuilder &builder) {
   Type type = node[0].elementType;
   if (!type.isFloat() && (alpha != 1 || beta != 1))
     return builder.emitError() << "'alpha' and 'beta' must be 1 for integers";
-  if (failed(requireSameDepth(node, builder, node[0].shape[!transA],
-                              node[1].shape[transB])))
-    return failure();
 
-  enum : unsigned { M, N, K };
-  Shape shape = {node[0].shape[transA], node[1].shape[!transB]};
-  SmallVector<Tensor, 2> terms = {
-      contract(builder, shape, {node[0], {transA ? K : M, transA ? M : K}},
-               {node[1], {transB ? N : K, transB ? K : N}})};
+  Shape shape = node[0].shape;
+  unsigned columnLoop = rank - 1, depthLoop = rank;
+  Factor lhs{node[0], llvm::to_vector(llvm::seq(columnLoop))};
+  lhs.loops.push_back(depthLoop);
+  if (transA && rank > 1) {
+    std::swap(shape[rank - 2], shape[rank - 1]);
+    std::swap(lhs.loops[rank - 2], lhs.loops[rank - 1]);
+  }
+  Factor rhs{node[1], {depthLoop, columnLoop}};
+  if (transB)
+    std::swap(rhs.loops[0], rhs.loops[1]);
+  if (failed(
+          requireSameDepth(node, builder, shape.back(), node[1].shape[transB])))
+    return failure();
+  shape.back() = node[1].shape[!transB];
+
+  SmallVector<Tensor, 2> terms = {contract(builder, shape, lhs, rhs)};
   if (node.hasInput(2) && beta != 0) {
     if (failed(builder.requireBroadcastsTo(node[2].shape, shape)))
       return failure();
