@@ -1,4 +1,4 @@
-// RUN: sparse-opt %s --asp-lower-to-gpu --split-input-file --verify-diagnostics
+// RUN: sparse-opt %s --asp-schedule-gpu --asp-lower-to-gpu --split-input-file --verify-diagnostics
 
 #maps = [affine_map<(m, k) -> (m, k)>, affine_map<(m, k) -> (k)>, affine_map<(m, k) -> (m)>]
 func.func @wide_operands(%x: tensor<4x8xf32>, %w: tensor<8xf32>) -> tensor<4xf32> {
