@@ -10,7 +10,6 @@
 #include "Outputs.h"
 #include "StageRunner.h"
 #include "sparse-opt/Codegen/CPU/Passes.h"
-#include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Codegen/GPU/Assemble.h"
 #include "sparse-opt/Codegen/GPU/Passes.h"
 #include "sparse-opt/Conversion/Passes.h"
@@ -168,14 +167,7 @@ static FailureOr<Report> compileIn(MLIRContext &context,
       return failure();
   }
 
-  // Lowering starts by forming kernels, and then finds that done. As a stage of
-  // its own, its IR is kept and the weights that it replaces are freed early.
-  if (failed(stages.run("fused",
-                        [&](OpPassManager &manager) {
-                          buildFusionPipeline(manager,
-                                              options.precision.value_or(""));
-                        })) ||
-      failed(stages.run("lowered", [&](OpPassManager &manager) {
+  if (failed(stages.run("lowered", [&](OpPassManager &manager) {
         buildLowering(manager, options);
       })))
     return failure();

@@ -181,7 +181,7 @@ def test_kept_stages_can_be_replayed(model, out, tmp_path):
     kept = tmp_path / "ir"
     compile_model(model, out, "--prune", "2:4", "--exclude", "fc1*", "--keep-ir", kept)
     stages = sorted(kept.glob("*.mlir"))
-    assert len(stages) == 5
+    assert len(stages) == 4
     for stage in stages[1:]:
         command = shlex.split(stage.read_text().splitlines()[0].removeprefix("// "))
         replayed = subprocess.check_output(command, cwd=kept, text=True)
@@ -352,10 +352,10 @@ def test_gpu_target(model, out, tmp_path, target):
     flags = ["--prune", "2:4", "--precision", "f16", "--keep-ir", tmp_path / "ir"]
     compile_model(model, out, "--target", target, *flags)
     (ptx,) = (tmp_path / "ir").glob("*.ptx")
-    assert f".target {target}" in ptx.read_text()
+    assert "mma.sp" in ptx.read_text()
+    assert f"-arch {target}".encode() in (out / "kernels.cubin").read_bytes()
     assert all(layer["sparse_kernel"] for layer in read_layers(out).values())
-    if target == "sm_80":  # The emulated device runs nothing newer.
-        assert error(predict(out, "--emulate"), forward(pruned(WEIGHTS))) < 1e-2
+    assert error(predict(out, "--emulate"), forward(pruned(WEIGHTS))) < 1e-2
 
 
 @needs_ptxas
