@@ -6,6 +6,7 @@
 
 #include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Dialect/ASP/IR/Windows.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Access.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Weights.h"
 
@@ -37,12 +38,21 @@ struct Factor {
   /// The ops that compute it, in order.
   SmallVector<Operation *> steps;
 
+  bool isStoredAs(Type type) const {
+    return steps.empty() && scalar.getType() == type;
+  }
+  bool hasWindows() const {
+    return llvm::any_of(getMap().getResults(),
+                        llvm::IsaPred<AffineBinaryOpExpr>);
+  }
+
   /// Indexes a tensor that has an element for each value of the factor.
   AffineMap getMap() const {
     SetVector<AffineExpr> loops;
     for (Access input : inputs)
-      loops.insert_range(llvm::make_filter_range(input.map.getResults(),
-                                                 llvm::IsaPred<AffineDimExpr>));
+      loops.insert_range(llvm::make_filter_range(
+          input.map.getResults(),
+          std::not_fn(llvm::IsaPred<AffineConstantExpr>)));
     return AffineMap::get(inputs.front().map.getNumDims(), /*symbolCount=*/0,
                           loops.getArrayRef(), scalar.getContext());
   }
@@ -143,7 +153,7 @@ matchFactors(linalg::LinalgOp op) {
 /// lacks, and does nothing else.
 static bool isFloatReduction(linalg::LinalgOp op) {
   if (op->getNumResults() != 1 || op.getNumReductionLoops() == 0 ||
-      !hasSimpleAccesses(op))
+      !hasSimpleAccesses(op, /*allowWindows=*/true))
     return false;
   auto type = dyn_cast<FloatType>(getElementTypeOrSelf(op->getResult(0)));
   AffineMap map = op.getIndexingMapMatchingResult(op->getResult(0));
@@ -164,7 +174,9 @@ static bool isStored(Value tensor) {
 
 /// Moves the weight to the right, and views of both factors into their maps.
 static void foldOperands(Contraction &contraction) {
-  if (isStored(contraction.input.tensor) &&
+  if (contraction.input.map.isProjectedPermutation(
+          /*allowZeroInResults=*/true) &&
+      isStored(contraction.input.tensor) &&
       !isStored(contraction.weight.tensor))
     std::swap(contraction.input, contraction.weight);
 
@@ -185,7 +197,7 @@ static void foldOperands(Contraction &contraction) {
 /// Gives a tensor of `type` that holds `factor`, computing it if there is none.
 static Access materialise(ImplicitLocOpBuilder &builder, const Factor &factor,
                           Type type) {
-  if (factor.steps.empty() && factor.scalar.getType() == type)
+  if (factor.isStoredAs(type))
     return factor.inputs.front();
 
   AffineMap map = factor.getMap();
@@ -260,6 +272,8 @@ static void raiseContraction(RewriterBase &rewriter, linalg::LinalgOp op) {
   if (!factors)
     return;
   auto &[lhs, rhs] = *factors;
+  if (rhs.hasWindows())
+    std::swap(lhs, rhs);
   Access init = {op.getDpsInits().front(), op.getIndexingMapsArray().back()};
   Contraction contraction = {{{}, lhs.getMap()}, {{}, rhs.getMap()}, init};
   if (!contraction.sharesEveryLoop())
@@ -268,6 +282,11 @@ static void raiseContraction(RewriterBase &rewriter, linalg::LinalgOp op) {
   // Only a product of `f64` operands is summed in `f64`.
   Type sumType = init.getType().getElementType();
   Type factorType = sumType.isF64() ? sumType : lhs.scalar.getType();
+  if (lhs.hasWindows() &&
+      (rhs.hasWindows() || !lhs.isStoredAs(factorType) ||
+       lhs.getMap() != lhs.inputs.front().map ||
+       failed(matchWindows(lhs.getMap(), rhs.getMap(), init.map))))
+    return;
   ImplicitLocOpBuilder builder(op.getLoc(), op);
   contraction.input = materialise(builder, lhs, factorType);
   contraction.weight = materialise(builder, rhs, factorType);
@@ -339,6 +358,36 @@ static void promoteConstants(RewriterBase &rewriter, ModuleOp module) {
   });
 }
 
+/// Names the input channel of each convolution as the loop to group along. A
+/// parameter that is only ever split into groups takes the split shape, so that
+/// the product's weight is the parameter itself.
+static void finishConvolutions(RewriterBase &rewriter, ModuleOp module) {
+  SymbolTableCollection symbols;
+  DenseMap<ParamOp, int> numReads;
+  module.walk([&](ReadOp read) { ++numReads[getFrozenParam(read, symbols)]; });
+  module.walk([&](MaskedMatmulOp product) {
+    if (!isConvolution(product))
+      return;
+    SmallVector<unsigned> channels = getChannelLoops(product);
+    if (channels.size() == 1 && !product.getGroupDim())
+      product.setGroupDim(channels.front());
+
+    auto split = product.getWeight().getDefiningOp<tensor::ExpandShapeOp>();
+    ParamOp param = split ? getFrozenParam(split.getSrc(), symbols) : ParamOp();
+    if (!param || numReads[param] != 1 || !split.getSrc().hasOneUse() ||
+        param.getLayout() || isa<WeightEncodingAttr>(param.getValue()) ||
+        !split.getResultType().hasStaticShape() ||
+        symbols.getSymbolTable(param->getParentOp())
+            .lookup(param.getMaskName()))
+      return;
+    param.setType(split.getResultType());
+    param.setValueAttr(reshapeBlob(param.getValue(), split.getResultType()));
+    Value read = split.getSrc();
+    read.setType(split.getResultType());
+    rewriter.replaceOp(split, read);
+  });
+}
+
 namespace {
 struct RaiseMatmulsPass : asp::impl::RaiseMatmulsPassBase<RaiseMatmulsPass> {
   void runOnOperation() override {
@@ -348,6 +397,7 @@ struct RaiseMatmulsPass : asp::impl::RaiseMatmulsPassBase<RaiseMatmulsPass> {
     module.walk<WalkOrder::PostOrder, ReverseIterator>(
         [&](Operation *op) { (void)eraseIfUnused(rewriter, op); });
     promoteConstants(rewriter, module);
+    finishConvolutions(rewriter, module);
   }
 };
 } // namespace

@@ -6,6 +6,7 @@ add_sparse_opt_mlir_library(SparseOptCodegenCPU
   Norm.cpp
   Panel.cpp
   Pipeline.cpp
+  Pixels.cpp
   Schedule.cpp
 
   LINK_LIBS

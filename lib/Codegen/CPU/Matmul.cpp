@@ -12,8 +12,10 @@
 //===----------------------------------------------------------------------===//
 
 #include "Panel.h"
+#include "Pixels.h"
 #include "Schedule.h"
 #include "Tasks.h"
+#include "sparse-opt/Dialect/ASP/IR/Windows.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -67,7 +69,11 @@ public:
     PanelEmitter panels(b, lanes, schedule.getVectors(), numTokens,
                         position[streamWeights ? 2 : 1]);
     Pointer sums = panels.allocate(getMaxChunkFeatures());
+    if (isConvolution(op))
+      pixels.emplace(b, arguments, op, panels, batchCoordinates);
     emitSums(panels, sums);
+    if (pixels)
+      return pixels->emitResults(sums, firstFeature, chunkFeatures);
     panels.unpack(sums, chunkFeatures, getMaxChunkFeatures(),
                   [&](Int token, Pointer row) { emitResults(token, row); });
   }
@@ -121,10 +127,14 @@ private:
       Int columns = (numColumns % depth).getConstant() == 0
                         ? b.index(depth)
                         : (numColumns - firstColumn).min(depth);
-      panels.pack(activations, input + firstColumn, numColumns, columns);
-      Int nextColumn = firstColumn + columns;
-      panels.prefetchWhileMultiplying(input + nextColumn, numColumns,
-                                      (numColumns - nextColumn).min(depth));
+      if (pixels) {
+        pixels->pack(activations, firstColumn, columns);
+      } else {
+        panels.pack(activations, input + firstColumn, numColumns, columns);
+        Int nextColumn = firstColumn + columns;
+        panels.prefetchWhileMultiplying(input + nextColumn, numColumns,
+                                        (numColumns - nextColumn).min(depth));
+      }
       Value isFirst = firstColumn.equals(0);
       if (schedule.getSparse())
         panels.multiplySparse(sums, isFirst, getRecords(firstColumn),
@@ -206,6 +216,8 @@ private:
   // The current task.
   Int batch, firstFeature, chunkFeatures;
   SmallVector<Int> batchCoordinates;
+  /// A convolution's tokens need no transposes.
+  std::optional<PixelAccess> pixels;
 };
 } // namespace
 

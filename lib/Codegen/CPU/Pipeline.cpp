@@ -18,7 +18,7 @@ using namespace mlir;
 
 void asp::buildLowerToCPUPipeline(OpPassManager &pm,
                                   const LowerToCPUOptions &options) {
-  buildFusionPipeline(pm, options.precision);
+  buildFusionPipeline(pm, options.precision, {.convolutions = true});
   pm.addPass(createScheduleCPUKernelsPass({options.lanes}));
   pm.addPass(createLowerAffinePass());
   pm.addPass(createOutlineKernelsPass());

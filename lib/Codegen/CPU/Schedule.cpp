@@ -55,7 +55,7 @@ static CPUScheduleAttr chooseSchedule(MaskedMatmulOp op, bool frozen,
   // Equal blocks need the least padding.
   int64_t columns = 1;
   for (unsigned loop : op.classifyLoops().reduction)
-    columns = op.getStaticLoopRanges()[loop];
+    columns *= std::max<int64_t>(op.getStaticLoopRanges()[loop], 0);
   if (columns > 0)
     depth = llvm::alignTo(
         llvm::divideCeil(columns, llvm::divideCeil(columns, depth)), multiple);

@@ -110,15 +110,38 @@ private:
     return guarded.getResult(0);
   }
 
+  /// Padding and concatenation select an element where a condition holds, and
+  /// elsewhere index any element. Masking the load by that condition instead
+  /// keeps the lanes neighbours.
   Value emitLoad(tensor::ExtractOp op, const Buffer &buffer) {
+    Value guard;
+    Values indices;
+    auto choice = op->hasOneUse() ? dyn_cast<arith::SelectOp>(*op->user_begin())
+                                  : nullptr;
+    if (choice && choice.getTrueValue() == op.getResult())
+      guard = mapping.lookupOrNull(choice.getCondition());
+    for (Value index : op.getIndices()) {
+      auto guarded = index.getDefiningOp<arith::SelectOp>();
+      bool isGuarded =
+          guard && guarded && guarded.getCondition() == choice.getCondition();
+      indices.push_back(lookup(isGuarded ? guarded.getTrueValue() : index));
+    }
+    if (!guard || !isVector(guard) || llvm::none_of(indices, isVector))
+      return emitLoad(buffer, lookup(op.getIndices()), position.mask);
+    if (position.mask)
+      guard = arith::AndIOp::create(b, guard, position.mask);
+    return emitLoad(buffer, indices, guard);
+  }
+
+  Value emitLoad(const Buffer &buffer, ValueRange indices, Value mask) {
     Pointer address = buffer.data;
     Int laneStride = b.index(0);
     Value offsets;
     auto addOffsets = [&](Value more) {
       offsets = offsets ? arith::AddIOp::create(b, offsets, more) : more;
     };
-    for (auto [index, stride] : llvm::zip_equal(lookup(op.getIndices()),
-                                                arguments.getStrides(buffer))) {
+    for (auto [index, stride] :
+         llvm::zip_equal(indices, arguments.getStrides(buffer))) {
       if (!isVector(index)) {
         address = address + b.wrap(index) * stride;
       } else if (auto ramp = ramps.find(index); ramp != ramps.end()) {
@@ -130,9 +153,10 @@ private:
       }
     }
     if (!offsets)
-      return loadLanes(b, address, laneStride, position);
+      return loadLanes(b, address, laneStride,
+                       {.lanes = position.lanes, .mask = mask});
     addOffsets(b.laneOffsets(position.lanes, laneStride));
-    return address.gather(offsets, position.mask);
+    return address.gather(offsets, mask);
   }
 
   void emitAssert(cf::AssertOp op) {
@@ -154,6 +178,10 @@ private:
         if (ramps.contains(operands[side]) && !isVector(operands[1 - side]))
           return {
               emitRamp(ramps.at(operands[side]) + b.wrap(operands[1 - side]))};
+
+    if (isa<arith::SubIOp>(op) && ramps.contains(operands[0]) &&
+        !isVector(operands[1]))
+      return {emitRamp(ramps.at(operands[0]) - b.wrap(operands[1]))};
 
     SmallVector<Type> types(op->getResultTypes());
     if (llvm::any_of(operands, isVector)) {
@@ -196,12 +224,37 @@ Value asp::emitEpilogue(CodeBuilder &builder, const KernelArguments &arguments,
   return result;
 }
 
+/// Loads every other element, and touches none beyond the last of them.
+static Value loadEvenLanes(CodeBuilder &builder, Pointer address, int64_t lanes,
+                           Value mask) {
+  SmallVector<int64_t> picks;
+  SmallVector<int64_t> spreads[2];
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    picks.push_back(2 * lane + (2 * lane >= lanes));
+    // A pick of `lanes` clears the mask.
+    spreads[0].push_back(lane % 2 == 0 ? lane / 2 : lanes);
+    spreads[1].push_back(lane % 2 == 1 ? (lanes + lane) / 2 : lanes);
+  }
+  Value halves[2];
+  for (int64_t half : {0, 1}) {
+    Value spread;
+    if (mask)
+      spread = vector::ShuffleOp::create(
+          builder, mask, builder.laneMask(lanes, builder.index(0)),
+          spreads[half]);
+    halves[half] = (address + half * (lanes - 1)).load(lanes, spread);
+  }
+  return vector::ShuffleOp::create(builder, halves[0], halves[1], picks);
+}
+
 Value asp::loadLanes(CodeBuilder &builder, Pointer address, Int stride,
                      const PayloadPosition &position) {
   if (position.lanes == 0 || stride.getConstant() == 0)
     return address.load();
   if (stride.getConstant() == 1)
     return address.load(position.lanes, position.mask);
+  if (stride.getConstant() == 2 && position.lanes % 2 == 0)
+    return loadEvenLanes(builder, address, position.lanes, position.mask);
   return address.gather(builder.laneOffsets(position.lanes, stride),
                         position.mask);
 }

@@ -165,7 +165,8 @@ struct LegalizeForKernelsPass
     for (Operation *op : layers) {
       auto product = dyn_cast<MaskedMatmulOp>(op);
       if (failed(product
-                     ? legalizeProduct(rewriter, product, {int8, fp8}, symbols)
+                     ? legalizeProduct(rewriter, product,
+                                       {int8, fp8, convolutions}, symbols)
                      : legalizeAttention(rewriter, cast<AttentionOp>(op)))) {
         op->emitOpError("has neither a kernel nor a reference lowering");
         return signalPassFailure();

@@ -9,9 +9,9 @@
 #include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Dialect/ASP/IR/Windows.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/DialectResourceBlobManager.h"
 
 using namespace mlir;
 using namespace mlir::asp;
@@ -97,7 +97,6 @@ private:
   void mergeLoops(LoopList &group);
   void collapse(OpOperand &operand, ArrayRef<ReassociationIndices> groups);
   void renumberLoops();
-  void dropPattern();
 
   RewriterBase &rewriter;
   MaskedMatmulOp op;
@@ -200,7 +199,7 @@ void ProductLegalizer::mergeLoops(LoopList &group) {
         ShapedType::isStatic(size) && size % pattern.getGroupSize() == 0;
     if (&group == &roles.reduction &&
         !(whole && op.getGroupDim() == group.back()))
-      dropPattern();
+      dropPattern(op, symbols);
     else if (&group == &roles.features)
       op.setPatternAttr(PatternAttr::getGrouped(
           op.getContext(), pattern.getKept(), pattern.getGroupSize()));
@@ -259,17 +258,14 @@ void ProductLegalizer::collapse(OpOperand &operand,
       param.getTensorType(), groups);
   if (isa<WeightEncodingAttr>(param.getValue()))
     recordExpansion(param);
-  ElementsAttr value = getDecoded(param.getValue(), param.getSymName());
-  if (auto blob = dyn_cast<DenseResourceElementsAttr>(value))
-    value = DenseResourceElementsAttr::get(type, blob.getRawHandle());
-  else
-    value = cast<DenseElementsAttr>(value).reshape(type);
+  ElementsAttr value =
+      reshapeBlob(getDecoded(param.getValue(), param.getSymName()), type);
   param.removeLayoutAttr();
   rewriteParam(param, value, &operand,
                symbols.getSymbolTable(param->getParentOp()));
 }
 
-void ProductLegalizer::dropPattern() {
+void asp::dropPattern(MaskedMatmulOp op, SymbolTableCollection &symbols) {
   op.setPatternAttr(PatternAttr::getDense(op.getContext()));
   if (ParamOp param = getFrozenParam(op.getWeight(), symbols))
     param.setReason("its groups are not neighbours along the whole reduction");
@@ -298,10 +294,19 @@ void ProductLegalizer::renumberLoops() {
 LogicalResult asp::legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
                                    const LegalizeForKernelsPassOptions &kernels,
                                    SymbolTableCollection &symbols) {
-  ProductLegalizer legalizer(rewriter, op, symbols);
-  if (legalizer.hasKernel(kernels)) {
-    legalizer.run();
-    return success();
+  // A depthwise convolution has too little to sum for a product's kernel.
+  if (!isDepthwise(op)) {
+    if (isConvolution(op)) {
+      if (kernels.convolutions &&
+          succeeded(legalizeDirectConvolution(op, symbols)))
+        return success();
+      unfoldWindows(rewriter, op, symbols);
+    }
+    ProductLegalizer legalizer(rewriter, op, symbols);
+    if (legalizer.hasKernel(kernels)) {
+      legalizer.run();
+      return success();
+    }
   }
   if (ParamOp param = getFrozenParam(op.getWeight(), symbols)) {
     param.setKernel("generic");

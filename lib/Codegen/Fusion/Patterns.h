@@ -21,6 +21,17 @@ LogicalResult legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
                               SymbolTableCollection &symbols);
 LogicalResult legalizeAttention(RewriterBase &rewriter, AttentionOp op);
 
+/// Makes `op` dense because a kernel would break up its groups.
+void dropPattern(MaskedMatmulOp op, SymbolTableCollection &symbols);
+
+/// Gives the convolution `op` the form of a direct kernel, if it can have it.
+LogicalResult legalizeDirectConvolution(MaskedMatmulOp op,
+                                        SymbolTableCollection &symbols);
+
+/// Makes the convolution `op` an ordinary product with a copy of each window.
+void unfoldWindows(RewriterBase &rewriter, MaskedMatmulOp op,
+                   SymbolTableCollection &symbols);
+
 /// Rewrites the `tensor` ops that move or create data as generics.
 void populateTensorToGenericPatterns(RewritePatternSet &patterns);
 

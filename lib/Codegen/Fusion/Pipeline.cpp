@@ -20,6 +20,7 @@ using namespace mlir;
 void asp::buildFusionPipeline(OpPassManager &manager, StringRef precision,
                               const LegalizeForKernelsPassOptions &kernels) {
   manager.addPass(createInlinerPass());
+  manager.addPass(createFoldChannelScalesPass());
   manager.addPass(createSymbolDCEPass());
   manager.addPass(createCanonicalizerPass());
   if (!precision.empty())
@@ -39,6 +40,8 @@ struct FusionOptions : PassPipelineOptions<FusionOptions> {
       llvm::cl::desc("The operand type of products: f32, tf32, f16 or bf16")};
   Option<bool> int8{*this, "int8", llvm::cl::desc("Keep products of i8")};
   Option<bool> fp8{*this, "fp8", llvm::cl::desc("Keep products of f8E4M3FN")};
+  Option<bool> convolutions{*this, "convolutions",
+                            llvm::cl::desc("Keep windows in products")};
 };
 } // namespace
 
@@ -48,6 +51,6 @@ void asp::registerFusionPasses() {
       "asp-form-kernels", "Groups the ops of a module into kernels",
       [](OpPassManager &manager, const FusionOptions &options) {
         buildFusionPipeline(manager, options.precision,
-                            {options.int8, options.fp8});
+                            {options.int8, options.fp8, options.convolutions});
       });
 }

@@ -13,11 +13,14 @@ add_sparse_opt_mlir_library(SparseOptONNX
   MatMulOps.cpp
   ModelFile.cpp
   Node.cpp
+  NormalizationOps.cpp
+  Padding.cpp
   ReductionOps.cpp
   ScalarBuilder.cpp
   ShapeOps.cpp
   Size.cpp
   WeightNames.cpp
+  WindowOps.cpp
 
   LINK_LIBS
   SparseOptDialect

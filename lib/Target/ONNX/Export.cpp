@@ -63,7 +63,13 @@ static LogicalResult writeParam(ParamOp param, ParamOp mask,
   if (failed(elementType))
     return failure();
   RankedTensorType type = param.getTensorType();
-  if (!llvm::equal(type.getShape(), tensor.dims()) || type.getEncoding() ||
+  // Raising splits the first dimension of a grouped convolution's weight.
+  SmallVector<int64_t> shape(type.getShape());
+  if (shape.size() > 1 && std::ssize(shape) == tensor.dims_size() + 1) {
+    shape[1] *= shape[0];
+    shape.erase(shape.begin());
+  }
+  if (!llvm::equal(shape, tensor.dims()) || type.getEncoding() ||
       type.getElementType() != getSignless(*elementType))
     return emitError() << "its type " << type
                        << " differs from that in the source model";

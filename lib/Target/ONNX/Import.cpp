@@ -30,8 +30,11 @@ static const OpTable &getOpTable() {
     addElementwiseOps(table);
     addIndexingOps(table);
     addMatMulOps(table);
+    addNormalizationOps(table);
+    addPaddingOps(table);
     addReductionOps(table);
     addShapeOps(table);
+    addWindowOps(table);
     return table;
   }();
   return table;

@@ -105,8 +105,11 @@ void addConstantOps(OpTable &table);
 void addElementwiseOps(OpTable &table);
 void addIndexingOps(OpTable &table);
 void addMatMulOps(OpTable &table);
+void addNormalizationOps(OpTable &table);
+void addPaddingOps(OpTable &table);
 void addReductionOps(OpTable &table);
 void addShapeOps(OpTable &table);
+void addWindowOps(OpTable &table);
 
 } // namespace mlir::asp
 

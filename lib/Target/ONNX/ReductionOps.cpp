@@ -118,6 +118,16 @@ static LogicalResult importReduction(Node &node, GraphBuilder &builder) {
   return node.setOutput(result);
 }
 
+template <Reducer reducer>
+static LogicalResult importGlobalPool(Node &node, GraphBuilder &builder) {
+  if (node[0].getRank() < 2)
+    return builder.emitError() << "needs a batch and a channel dimension";
+  auto axes = llvm::to_vector(llvm::seq<int64_t>(2, node[0].getRank()));
+  Tensor result =
+      builder.convert(reducer(builder, node[0], axes), node[0].elementType);
+  return node.setOutput(keepAxes(builder, result, axes));
+}
+
 /// Each result is a masked sum along the whole axis. That is quadratic, but
 /// parallel, and encoders use it only to number their tokens.
 static LogicalResult importCumSum(Node &node, GraphBuilder &builder) {
@@ -303,6 +313,9 @@ static LogicalResult importLayerNorm(Node &node, GraphBuilder &builder) {
 void asp::addReductionOps(OpTable &table) {
   using enum TypeClass;
   table["CumSum"] = {importCumSum, 2, 2, Number};
+  table["GlobalAveragePool"] = {importGlobalPool<reduceMean>, 1, 1, Float};
+  table["GlobalMaxPool"] = {importGlobalPool<reduceExtremum<true>>, 1, 1,
+                            Float};
   table["LayerNormalization"] = {importLayerNorm,        2, 3, Float,
                                  /*isHomogeneous=*/true,
                                  /*maxOutputs=*/3};

@@ -48,6 +48,11 @@ Value emitEpilogue(CodeBuilder &builder, const KernelArguments &arguments,
 Value loadLanes(CodeBuilder &builder, Pointer address, Int stride,
                 const PayloadPosition &position);
 
+/// Whether `loadLanes` reads elements that lie `stride` apart with plain loads.
+inline bool avoidsGather(Int stride) {
+  return stride.getConstant().value_or(INT64_MAX) <= 2;
+}
+
 /// Emits the points of a `linalg.generic` at `position`, whose coordinates in
 /// the reduction loops are ignored: runs those loops, and stores the results.
 void emitGenericPoint(CodeBuilder &builder, const KernelArguments &arguments,

@@ -9,6 +9,23 @@
 
 include "mlir/Pass/PassBase.td"
 
+def FoldChannelScalesPass
+    : Pass<"asp-fold-channel-scales", "::mlir::ModuleOp"> {
+  let summary = "Folds batch normalisation into the weight before it";
+  let description = [{
+    Where a product is followed by steps that only scale and shift each output
+    channel by frozen parameters, the scale moves into the weight and the steps
+    become one bias. Zeros stay zeros, so the weight keeps its pattern.
+
+    The weight must be a frozen `f32` parameter with no other use. Elsewhere the
+    steps stay, and can still become the product's epilogue.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect"
+  ];
+}
+
 def SetPrecisionPass : Pass<"asp-set-precision", "::mlir::ModuleOp"> {
   let summary = "Sets the operand type of matrix products";
   let description = [{
@@ -44,6 +61,10 @@ def LegalizeForKernelsPass
       result `[batch..., tokens..., n]`; `n` and `k` may be absent. It has a mask
       only if both the weight and the mask are frozen parameters. With `int8` or
       `fp8`, so are products of `i8` or `f8E4M3FN` codes with a frozen weight.
+      With `convolutions`, so is a floating-point convolution with a frozen
+      weight and the loops `(result..., kernel..., channel)`, whose windows are
+      the last dimensions of its result. Other convolutions multiply a copy of
+      their windows, and depthwise ones become generics.
     - `asp.attention` on one of those types, whose query, key, value and result
       have a static depth as their last dimension.
     - `asp.norm`.
@@ -58,7 +79,9 @@ def LegalizeForKernelsPass
     Option<"int8", "int8", "bool", "false",
            "The back end has a kernel for products of i8">,
     Option<"fp8", "fp8", "bool", "false",
-           "The back end has a kernel for products of f8E4M3FN">
+           "The back end has a kernel for products of f8E4M3FN">,
+    Option<"convolutions", "convolutions", "bool", "false",
+           "The back end has a kernel that reads windows directly">
   ];
   let dependentDialects = [
     "::mlir::affine::AffineDialect",

@@ -58,6 +58,12 @@ ElementsAttr asp::createFloatBlob(RankedTensorType type, StringRef name,
   });
 }
 
+ElementsAttr asp::reshapeBlob(ElementsAttr value, RankedTensorType type) {
+  if (auto blob = dyn_cast<DenseResourceElementsAttr>(value))
+    return DenseResourceElementsAttr::get(type, blob.getRawHandle());
+  return cast<DenseElementsAttr>(value).reshape(type);
+}
+
 ElementsAttr asp::getDecoded(ElementsAttr value, StringRef name) {
   auto encoding = dyn_cast<WeightEncodingAttr>(value);
   if (!encoding)

@@ -7,4 +7,5 @@ add_sparse_opt_mlir_library(SparseOptDialect
   ParamOps.cpp
   TrainingInterfaces.cpp
   TrainingOps.cpp
+  Windows.cpp
 )

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
+#include "sparse-opt/Dialect/ASP/IR/Windows.h"
 
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -31,7 +32,7 @@ static LogicalResult verifySizes(Operation *op, ArrayRef<AffineMap> maps) {
              << operand << " to have " << shape.size() << " results";
     for (auto [dimension, size, index] :
          llvm::enumerate(shape, map.getResults())) {
-      if (ShapedType::isDynamic(size))
+      if (ShapedType::isDynamic(size) || isa<AffineBinaryOpExpr>(index))
         continue;
       int64_t expected = sizes.try_emplace(index, size).first->second;
       if (size != expected)
@@ -44,16 +45,19 @@ static LogicalResult verifySizes(Operation *op, ArrayRef<AffineMap> maps) {
 }
 
 /// Checks that each operand has a projected permutation that fits its shape.
+/// The first may have any map if it `mayHaveWindows`.
 static LogicalResult
 verifyProjections(IndexingMapOpInterface op,
-                  function_ref<bool(unsigned operand)> mayIndexWithZero) {
+                  function_ref<bool(unsigned operand)> mayIndexWithZero,
+                  bool mayHaveWindows = false) {
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   if (maps.size() != op->getNumOperands())
     return op->emitOpError("needs an indexing map for each of its ")
            << op->getNumOperands() << " operands, but got " << maps.size();
   for (auto [index, map] : llvm::enumerate(maps))
     if (map.getNumDims() != maps.front().getNumDims() ||
-        !map.isProjectedPermutation(mayIndexWithZero(index)))
+        !((index == 0 && mayHaveWindows) ||
+          map.isProjectedPermutation(mayIndexWithZero(index))))
       return op->emitOpError("needs indexing map #")
              << index << " to be a projected permutation of "
              << maps.front().getNumDims() << " loops";
@@ -110,11 +114,37 @@ void MaskedMatmulOp::setMask(Value mask) {
     getMaskMutable().clear();
 }
 
+static LogicalResult verifyWindows(MaskedMatmulOp op) {
+  FailureOr<SmallVector<Window>> windows =
+      matchWindows(op.getInputMap(), op.getWeightMap(), op.getResultMap());
+  if (failed(windows))
+    return op.emitOpError(
+        "needs each index of the input to be a loop of its "
+        "own, or a window 'stride * token + dilation * summed'");
+  SmallVector<int64_t> sizes = op.getStaticLoopRanges();
+  for (const Window &window : *windows) {
+    int64_t size = op.getInput().getType().getDimSize(window.dimension);
+    int64_t outputs = sizes[window.outputLoop], taps = sizes[window.kernelLoop];
+    if (ShapedType::isDynamic(size) || outputs <= 0 || taps <= 0)
+      continue;
+    int64_t reach =
+        (outputs - 1) * window.stride + (taps - 1) * window.dilation + 1;
+    if (size < reach)
+      return op.emitOpError("needs dimension ")
+             << window.dimension << " of the input to be at least " << reach
+             << ", but got " << size;
+  }
+  return success();
+}
+
 static LogicalResult verifyLoops(MaskedMatmulOp op) {
   unsigned firstExtra = op.getMask() ? 3 : 2;
-  if (failed(verifyProjections(op, [&](unsigned operand) {
-        return operand >= firstExtra && operand + 1 < op->getNumOperands();
-      })))
+  if (failed(verifyProjections(
+          op,
+          [&](unsigned operand) {
+            return operand >= firstExtra && operand + 1 < op->getNumOperands();
+          },
+          /*mayHaveWindows=*/true)))
     return failure();
 
   llvm::SmallBitVector input = getUsedLoops(op.getInputMap()),
@@ -124,6 +154,8 @@ static LogicalResult verifyLoops(MaskedMatmulOp op) {
     if (input.test(loop) + weight.test(loop) + result.test(loop) < 2)
       return op.emitOpError("needs loop ")
              << loop << " in at least two of input, weight and result";
+  if (failed(verifyWindows(op)))
+    return failure();
 
   if (op.getMask() &&
       (op.getMatchingIndexingMap(&op.getMaskMutable()[0]) !=

@@ -43,7 +43,7 @@ AffineMap Access::getCanonicalMap() const {
 // Reading IR
 //===----------------------------------------------------------------------===//
 
-bool asp::hasSimpleAccesses(linalg::LinalgOp op) {
+bool asp::hasSimpleAccesses(linalg::LinalgOp op, bool allowWindows) {
   if (!op.hasPureTensorSemantics() || op.hasIndexSemantics() ||
       !isMemoryEffectFree(op))
     return false;
@@ -56,10 +56,14 @@ bool asp::hasSimpleAccesses(linalg::LinalgOp op) {
     llvm::SmallDenseSet<AffineExpr> loops;
     AffineMap map = op.getMatchingIndexingMap(&operand);
     for (auto [index, size] :
-         llvm::zip_equal(map.getResults(), type.getShape()))
+         llvm::zip_equal(map.getResults(), type.getShape())) {
+      if (allowWindows && op.isDpsInput(&operand) &&
+          index.getKind() == AffineExprKind::Add)
+        continue;
       if (isa<AffineDimExpr>(index) ? !loops.insert(index).second
                                     : index != 0 || size != 1)
         return false;
+    }
     return true;
   });
 }
@@ -259,7 +263,7 @@ Access asp::dropConstantIndices(ImplicitLocOpBuilder &builder, Access access) {
   SmallVector<AffineExpr> indices;
   SmallVector<ReassociationIndices> groups(1);
   for (auto [dimension, index] : llvm::enumerate(access.map.getResults())) {
-    if (isa<AffineDimExpr>(index)) {
+    if (!isa<AffineConstantExpr>(index)) {
       if (!indices.empty())
         groups.emplace_back();
       indices.push_back(index);

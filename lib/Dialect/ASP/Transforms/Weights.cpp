@@ -6,6 +6,8 @@
 
 #include "sparse-opt/Dialect/ASP/Transforms/Weights.h"
 
+#include "sparse-opt/Dialect/ASP/IR/Windows.h"
+
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -70,7 +72,7 @@ static std::optional<size_t> findLongestAxis(MaskedMatmulOp op,
 static std::optional<size_t> getGroupAxis(MaskedMatmulOp op) {
   if (std::optional<uint64_t> loop = op.getGroupDim())
     return findLongestAxis(op, static_cast<unsigned>(*loop));
-  return findLongestAxis(op, op.classifyLoops().reduction);
+  return findLongestAxis(op, getChannelLoops(op));
 }
 
 std::optional<size_t> asp::getFeatureAxis(MaskedMatmulOp op) {
@@ -120,6 +122,12 @@ std::optional<std::string> Weight::findObstacle(unsigned groupSize) const {
     return "its products sum over different dimensions";
   std::optional<size_t> axis = getGroupAxis(products.front());
   int64_t length = axis ? type.getDimSize(*axis) : 1;
+  if (length < groupSize && isDepthwise(products.front()))
+    return "it is depthwise, so each filter has one input channel";
+  if (length < groupSize && isConvolution(products.front()))
+    return llvm::formatv(
+        "it has fewer input channels ({0}) than a group of {1}", length,
+        groupSize);
   if (length < groupSize)
     return llvm::formatv("its reduction of {0} is shorter than a group of {1}",
                          length, groupSize);

@@ -40,6 +40,9 @@ std::vector<float> getFloats(ElementsAttr value);
 ElementsAttr createFloatBlob(RankedTensorType type, StringRef name,
                              ArrayRef<float> values);
 
+/// The elements of `value`, which is not an encoding, in the shape of `type`.
+ElementsAttr reshapeBlob(ElementsAttr value, RankedTensorType type);
+
 /// `value` itself or, if it is a weight encoding, a blob of its decoded values.
 ElementsAttr getDecoded(ElementsAttr value, StringRef name);
 

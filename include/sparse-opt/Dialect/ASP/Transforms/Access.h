@@ -17,7 +17,8 @@
 namespace mlir::asp {
 
 /// The element of `tensor` that `map` selects at each point of a loop nest.
-/// Each result of the map is a loop, or 0 for a dimension of size one.
+/// Each result of the map is a loop, or 0 for a dimension of size one. The
+/// input of a convolution also has windows.
 struct Access {
   Value tensor;
   AffineMap map;
@@ -41,7 +42,7 @@ struct Access {
 
 /// Whether `op` is a function of its operands' elements alone, and each
 /// tensor operand is an `Access`.
-bool hasSimpleAccesses(linalg::LinalgOp op);
+bool hasSimpleAccesses(linalg::LinalgOp op, bool allowWindows = false);
 
 /// The op that computes `tensor` one element at a time, or null.
 linalg::LinalgOp getElementwiseProducer(Value tensor);
