@@ -14,6 +14,7 @@
 #include "sparse-opt/Codegen/GPU/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Passes.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Training/Passes.h"
 
 namespace mlir::asp {
 
@@ -27,6 +28,7 @@ inline void registerPasses() {
   // Sorted by name.
   registerASPConversionPasses();
   registerASPPasses();
+  registerASPTrainingPasses();
   registerCodegenCPUPasses();
   registerCodegenCommonPasses();
   registerFusionPasses();

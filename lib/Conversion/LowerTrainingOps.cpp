@@ -282,9 +282,8 @@ static void lower(RewriterBase &rewriter, ImplicitLocOpBuilder &builder,
 
 static void lower(RewriterBase &rewriter, ImplicitLocOpBuilder &builder,
                   ScatterAddOp op) {
-  // The loops are the row, the column and the index.
-  AffineMap loops = builder.getMultiDimIdentityMap(3);
-  Access table = {op.getInit(), loops.getSubMap({0, 1})};
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  Access table = {op.getInit(), maps[2]};
   auto addIfChosen = [&](ValueRange elements) {
     Value row = arith::IndexCastOp::create(builder, builder.getI64Type(),
                                            linalg::IndexOp::create(builder, 0));
@@ -293,12 +292,11 @@ static void lower(RewriterBase &rewriter, ImplicitLocOpBuilder &builder,
     return Scalar(builder, elements[2]) +
            Scalar(builder, elements[0]).where(isChosen);
   };
-  rewriter.replaceOp(op,
-                     createGeneric(builder,
-                                   {{op.getUpdates(), loops.getSubMap({2, 1})},
-                                    {op.getIndices(), loops.getSubMap({2})}},
-                                   createFilled(builder, table, 0), addIfChosen)
-                         .tensor);
+  rewriter.replaceOp(
+      op, createGeneric(
+              builder, {{op.getUpdates(), maps[0]}, {op.getIndices(), maps[1]}},
+              createFilled(builder, table, 0), addIfChosen)
+              .tensor);
 }
 
 LogicalResult asp::lowerTrainingOp(RewriterBase &rewriter, Operation *op) {

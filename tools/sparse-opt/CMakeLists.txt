@@ -5,6 +5,7 @@ add_sparse_opt_tool(sparse-opt sparse-opt.cpp
   SparseOptCodegenCommon
   SparseOptCodegenGPU
   SparseOptDialect
+  SparseOptTraining
   SparseOptTransforms
   SparseOptFusion
 )

@@ -7,6 +7,7 @@ add_sparse_opt_mlir_library(SparseOptCodegenCPU
   Panel.cpp
   Pipeline.cpp
   Pixels.cpp
+  ScatterAdd.cpp
   Schedule.cpp
 
   LINK_LIBS

@@ -78,7 +78,8 @@ static void withGenerator(CodeBuilder &b, Kernel kernel, ValueRange words,
   TaskGenerator::Context context = {
       b, arguments, b.wrap(words.back()).cast(b.getIndexType()), lanes};
   TypeSwitch<Operation *>(kernel.getOp())
-      .Case<MaskedMatmulOp, AttentionOp, NormOp, linalg::GenericOp>(
+      .Case<MaskedMatmulOp, AttentionOp, NormOp, ScatterAddOp,
+            linalg::GenericOp>(
           [&](auto op) { use(*createGenerator(op, context)); });
 }
 

@@ -8,6 +8,7 @@
 #define SPARSE_OPT_LIB_CODEGEN_CPU_TASKS_H
 
 #include "sparse-opt/Codegen/Common/Payload.h"
+#include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
 
 namespace mlir::asp::cpu {
 
@@ -56,6 +57,8 @@ std::unique_ptr<TaskGenerator>
 createGenerator(AttentionOp op, const TaskGenerator::Context &context);
 std::unique_ptr<TaskGenerator>
 createGenerator(NormOp op, const TaskGenerator::Context &context);
+std::unique_ptr<TaskGenerator>
+createGenerator(ScatterAddOp op, const TaskGenerator::Context &context);
 std::unique_ptr<TaskGenerator>
 createGenerator(linalg::GenericOp op, const TaskGenerator::Context &context);
 

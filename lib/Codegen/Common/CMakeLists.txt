@@ -9,6 +9,7 @@ add_sparse_opt_mlir_library(SparseOptCodegenCommon
   OutlineKernels.cpp
   Payload.cpp
   Program.cpp
+  ScatterAdd.cpp
   SharedLibrary.cpp
   Weights.cpp
 

@@ -8,6 +8,7 @@
 #include "sparse-opt/Codegen/Common/Kernel.h"
 #include "sparse-opt/Codegen/Common/Passes.h"
 #include "sparse-opt/Codegen/Common/Program.h"
+#include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -28,7 +29,7 @@ using namespace mlir::asp;
 
 static bool isKernelOp(Operation *op) {
   return isa_and_present<linalg::GenericOp, MaskedMatmulOp, NormOp,
-                         AttentionOp>(op);
+                         ScatterAddOp, AttentionOp>(op);
 }
 
 static bool isScalarOp(Operation *op) {
@@ -58,7 +59,7 @@ static LogicalResult verifyEntryPoint(func::FuncOp function) {
              llvm::enumerate(generic.getIteratorTypesArray()))
           if (map.isFunctionOfDim(loop) !=
                   linalg::isParallelIterator(iterator) ||
-              !map.isProjectedPermutation(/*allowZeroInResults=*/true))
+              !map.dropZeroResults().isProjectedPermutation())
             return emitError(
                 op.getLoc(),
                 "cannot compile a 'linalg.generic' whose results are "

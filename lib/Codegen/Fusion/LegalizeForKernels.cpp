@@ -39,7 +39,8 @@ static void expandTrainingOp(RewriterBase &rewriter, Operation *op) {
         op, sampled.buildDenseProduct(rewriter), sampled.getMask());
     return;
   }
-  (void)lowerTrainingOp(rewriter, op);
+  if (!isa<ScatterAddOp>(op))
+    (void)lowerTrainingOp(rewriter, op);
 }
 
 static LogicalResult decomposeSoftmax(linalg::SoftmaxOp op,

@@ -8,6 +8,7 @@
 #include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Codegen/Fusion/Precision.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
 
 #include "mlir/IR/Threading.h"
 #include "llvm/ADT/MapVector.h"
@@ -127,6 +128,9 @@ struct SetPrecisionPass : asp::impl::SetPrecisionPassBase<SetPrecisionPass> {
         return;
       op.setTf32(precision == "tf32");
       collect({&op.getInputMutable(), &op.getWeightMutable()});
+    });
+    module.walk([&](SampledMatmulOp op) {
+      collect({&op.getLhsMutable(), &op.getRhsMutable()});
     });
     module.walk([&](AttentionOp op) {
       op.setTf32(precision == "tf32");

@@ -11,6 +11,7 @@ add_sparse_opt_mlir_library(SparseOptCodegenGPU
   MatmulWeights.cpp
   Norm.cpp
   Pipeline.cpp
+  ScatterAdd.cpp
   Schedule.cpp
   SharedTile.cpp
 

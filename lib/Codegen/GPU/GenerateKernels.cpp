@@ -48,6 +48,8 @@ static FailureOr<Generators> createGenerators(Operation *op) {
     generators.push_back(createAttentionGenerator(attention));
   } else if (auto norm = dyn_cast<NormOp>(op)) {
     generators.push_back(createNormGenerator(norm));
+  } else if (auto scatter = dyn_cast<ScatterAddOp>(op)) {
+    generators.push_back(createScatterAddGenerator(scatter));
   } else {
     generators.push_back(createGenericGenerator(cast<linalg::GenericOp>(op)));
   }

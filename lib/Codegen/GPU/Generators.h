@@ -9,6 +9,7 @@
 
 #include "DeviceBuilder.h"
 #include "sparse-opt/Codegen/Common/Kernel.h"
+#include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
@@ -45,6 +46,7 @@ std::unique_ptr<Generator> createMatmulGenerator(MaskedMatmulOp op,
                                                  GPUTileAttr tile);
 std::unique_ptr<Generator> createAttentionGenerator(AttentionOp op);
 std::unique_ptr<Generator> createNormGenerator(NormOp op);
+std::unique_ptr<Generator> createScatterAddGenerator(ScatterAddOp op);
 std::unique_ptr<Generator> createGenericGenerator(linalg::GenericOp op);
 
 /// How many neighbours in a row of `length` elements, which may be dynamic, a

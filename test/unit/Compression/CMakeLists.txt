@@ -1,5 +1,6 @@
 add_sparse_opt_unittest(CompressionTests
   MasksTest.cpp
+  UnstructuredMasksTest.cpp
   WeightViewTest.cpp
 
   LINK_LIBS

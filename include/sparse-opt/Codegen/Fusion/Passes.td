@@ -54,7 +54,7 @@ def LegalizeForKernelsPass
     : Pass<"asp-legalize-for-kernels", "::mlir::ModuleOp"> {
   let summary = "Rewrites computations into the forms that have kernels";
   let description = [{
-    Leaves four kinds of op that compute:
+    Leaves these kinds of op that compute:
 
     - `asp.masked_matmul` on `f32`, `f16` or `bf16`, with the loops
       `(batch..., tokens..., n, k)`, the input `[batch..., tokens..., k]` and the
@@ -67,7 +67,7 @@ def LegalizeForKernelsPass
       their windows, and depthwise ones become generics.
     - `asp.attention` on one of those types, whose query, key, value and result
       have a static depth as their last dimension.
-    - `asp.norm`.
+    - `asp.norm` and `asp.scatter_add`.
     - `linalg.generic`, for everything else: named ops, slices, padding,
       concatenation, and the reference lowering of other products.
 

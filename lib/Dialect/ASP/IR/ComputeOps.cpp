@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Verifiers.h"
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
 #include "sparse-opt/Dialect/ASP/IR/Windows.h"
 
@@ -44,12 +45,10 @@ static LogicalResult verifySizes(Operation *op, ArrayRef<AffineMap> maps) {
   return success();
 }
 
-/// Checks that each operand has a projected permutation that fits its shape.
-/// The first may have any map if it `mayHaveWindows`.
-static LogicalResult
-verifyProjections(IndexingMapOpInterface op,
-                  function_ref<bool(unsigned operand)> mayIndexWithZero,
-                  bool mayHaveWindows = false) {
+LogicalResult
+asp::verifyProjections(IndexingMapOpInterface op,
+                       function_ref<bool(unsigned operand)> mayIndexWithZero,
+                       bool mayHaveWindows) {
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   if (maps.size() != op->getNumOperands())
     return op->emitOpError("needs an indexing map for each of its ")

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
+#include "Verifiers.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -97,17 +98,14 @@ MaskedMatmulOp SampledMatmulOp::buildDenseProduct(OpBuilder &builder) {
 LogicalResult SampledMatmulOp::verify() {
   if (getElementTypeOrSelf(getLhs()) != getElementTypeOrSelf(getRhs()))
     return emitOpError("needs its factors to have one element type");
+  if (failed(verifyProjections(*this, [](unsigned) { return false; })))
+    return failure();
 
   SmallVector<AffineMap> maps = getIndexingMapsArray();
   AffineMap resultMap = maps.pop_back_val();
   if (maps.back() != resultMap || getMask().getType() != getMaskType(getType()))
     return emitOpError("needs the mask to have the result's shape and map");
   unsigned numLoops = resultMap.getNumDims();
-  for (auto [index, map] : llvm::enumerate(maps))
-    if (map.getNumDims() != numLoops || !map.isProjectedPermutation())
-      return emitOpError("needs indexing map #")
-             << index << " to be a projected permutation of " << numLoops
-             << " loops";
   for (unsigned loop = 0; loop < numLoops; ++loop)
     if (llvm::count_if(
             maps, [&](AffineMap map) { return map.isFunctionOfDim(loop); }) < 2)
@@ -125,14 +123,15 @@ LogicalResult SampledMatmulOp::verify() {
 // ScatterAddOp
 //===----------------------------------------------------------------------===//
 
+ArrayAttr ScatterAddOp::getIndexingMaps() {
+  Builder builder(getContext());
+  AffineMap loops = builder.getMultiDimIdentityMap(3);
+  return builder.getAffineMapArrayAttr(
+      {loops.getSubMap({2, 1}), loops.getSubMap({2}), loops.getSubMap({0, 1})});
+}
+
 LogicalResult ScatterAddOp::verify() {
-  RankedTensorType updates = getUpdates().getType();
-  if (updates.getElementType() != getType().getElementType())
+  if (getElementTypeOrSelf(getUpdates()) != getType().getElementType())
     return emitOpError("needs its result to have the updates' element type");
-  if (failed(verifyCompatibleShape(
-          updates.getShape(),
-          {getIndices().getType().getDimSize(0), getType().getDimSize(1)})))
-    return emitOpError("needs an update for each index, as long as a row of "
-                       "the result");
-  return success();
+  return verifyProjections(*this, [](unsigned) { return false; });
 }

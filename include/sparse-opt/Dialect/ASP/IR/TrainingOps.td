@@ -210,14 +210,18 @@ def ASP_UpdateMaskOp : ASP_Op<"update_mask", [
 // Gradients
 //===----------------------------------------------------------------------===//
 
-class ASP_GradientOp<string mnemonic, list<Trait> traits = []>
-    : ASP_Op<mnemonic, traits # [
-        Pure, DestinationStyleOpInterface, AllTypesMatch<["init", "result"]>,
+class ASP_GradientOp<string mnemonic>
+    : ASP_Op<mnemonic, [
+        Pure, DestinationStyleOpInterface, IndexingMapOpInterface,
+        AllTypesMatch<["init", "result"]>,
         DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface,
                                   ["reifyResultShapes"]>]> {
   let results = (outs RankedTensorOf<[AnyFloat]>:$result);
   code commonClassDeclaration = [{
     MutableOperandRange getDpsInitsMutable() { return getInitMutable(); }
+    ArrayRef<int64_t> getShape(OpOperand *operand) {
+      return cast<ShapedType>(operand->get().getType()).getShape();
+    }
   }];
   let extraClassDefinition = [{
     LogicalResult $cppClass::reifyResultShapes(
@@ -229,8 +233,7 @@ class ASP_GradientOp<string mnemonic, list<Trait> traits = []>
   let hasVerifier = 1;
 }
 
-def ASP_SampledMatmulOp
-    : ASP_GradientOp<"sampled_matmul", [IndexingMapOpInterface]> {
+def ASP_SampledMatmulOp : ASP_GradientOp<"sampled_matmul"> {
   let summary = "A product that is computed only where a mask keeps";
   let description = [{
     The gradient of a masked weight:
@@ -270,9 +273,6 @@ def ASP_SampledMatmulOp
     `outs` `(` $init `:` type($init) `)` attr-dict
   }];
   let extraClassDeclaration = commonClassDeclaration # [{
-    ArrayRef<int64_t> getShape(OpOperand *operand) {
-      return cast<ShapedType>(operand->get().getType()).getShape();
-    }
     /// Builds the same product without the mask.
     MaskedMatmulOp buildDenseProduct(OpBuilder &builder);
   }];
@@ -303,7 +303,10 @@ def ASP_ScatterAddOp : ASP_GradientOp<"scatter_add"> {
     `ins` `(` $updates `,` $indices `:` type($updates) `,` type($indices) `)`
     `outs` `(` $init `:` type($init) `)` attr-dict
   }];
-  let extraClassDeclaration = commonClassDeclaration;
+  let extraClassDeclaration = commonClassDeclaration # [{
+    /// The loops are `r`, `c` and `i`.
+    ArrayAttr getIndexingMaps();
+  }];
 }
 
 #endif // SPARSE_OPT_DIALECT_ASP_IR_TRAININGOPS_TD
