@@ -53,7 +53,15 @@ struct ExpandMathPass : asp::impl::ExpandMathPassBase<ExpandMathPass> {
     populateMathF32ExpansionPatterns(patterns, isTranscendental);
     populateMathPolynomialApproximationPatterns(patterns, isTranscendental);
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+      return signalPassFailure();
+
+    // Upstream approximates it only in f32, and LLVM has no intrinsic for it.
+    getOperation()->walk([&](math::ErfOp op) {
+      emitError(op.getLoc())
+          << "cannot compile erf on " << getElementTypeOrSelf(op.getType());
       signalPassFailure();
+      return WalkResult::interrupt();
+    });
   }
 };
 } // namespace
