@@ -277,6 +277,12 @@ def test_opset_11(check):
     )
 
 
+def test_small_static_batched_product(check):
+    g = Graph()
+    x, y = g.input("x", [4, 1, 2]), g.input("y", [4, 2, 2])
+    check(g, g.Add(g.MatMul(g.Neg(x), g.Neg(y)), x))
+
+
 def test_checks_at_run_time(tmp_path, build):
     g = Graph()
     i, d = g.input("i", ["s"], np.int64), g.input("d", ["t"], np.int64)
