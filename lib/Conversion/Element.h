@@ -32,6 +32,13 @@ public:
 
   std::optional<double> getConstant() const;
 
+  /// The op in a payload that computes this element, if it is an `OpTy`.
+  template <typename OpTy>
+  OpTy getDefiningOp() const {
+    Element origin = getOrigin();
+    return origin.isTensor() ? OpTy() : origin.value.getDefiningOp<OpTy>();
+  }
+
   /// The operands of the op that computes this element if it is an `OpTy`, and
   /// otherwise none.
   template <typename OpTy>

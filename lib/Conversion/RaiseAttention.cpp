@@ -19,6 +19,8 @@ struct Attention {
   Access query, key, value, result;
   std::optional<Access> bias;
   double scale = 1;
+  /// Whether a query that has every key masked gives zeros rather than NaNs.
+  bool clearsNaNs = false;
   unsigned q = 0, k = 0, d = 0, e = 0;
 };
 } // namespace
@@ -113,6 +115,25 @@ static void foldOperand(Access &operand, ArrayRef<unsigned> loops,
   foldOperand(operand, loops, scale);
 }
 
+/// Matches `isnan(x) ? 0 : x`, as PyTorch puts after a softmax, and gives `x`.
+static std::optional<Access> matchClearedNaNs(Element element) {
+  auto choice = element.getOperandsOf<arith::SelectOp>();
+  if (choice.empty() || choice[1].getConstant() != 0.0)
+    return std::nullopt;
+  auto test = choice[0].getDefiningOp<arith::CmpFOp>();
+  std::optional<Access> source = choice[2].getSource();
+  if (!source || !test ||
+      !llvm::is_contained(
+          {arith::CmpFPredicate::UNO, arith::CmpFPredicate::UNE},
+          test.getPredicate()))
+    return std::nullopt;
+  for (Element operand : choice[0].getOperandsOf<arith::CmpFOp>())
+    if (std::optional<Access> tested = operand.getSource();
+        !tested || !isSameElement(*tested, *source))
+      return std::nullopt;
+  return source;
+}
+
 static std::optional<Attention> matchAttention(MaskedMatmulOp op) {
   if (!isPlainProduct(op))
     return std::nullopt;
@@ -127,10 +148,15 @@ static std::optional<Attention> matchAttention(MaskedMatmulOp op) {
   auto [lhs, rhs] = getFactors(op, loops);
   for (auto [factor, value] : {std::pair(lhs, rhs), std::pair(rhs, lhs)}) {
     Access weights = skipViews(factor);
+    // Weights that have another use would be computed twice.
+    if (!getOnlyDataUser(weights.tensor))
+      continue;
+    std::optional<Access> unguarded = matchClearedNaNs(Element(weights));
+    attention.clearsNaNs = unguarded.has_value();
+    weights = unguarded.value_or(weights);
     auto softmax = weights.tensor.getDefiningOp<linalg::SoftmaxOp>();
     attention.value = value;
-    // Weights that have another use would be computed twice.
-    if (!softmax || !getOnlyDataUser(weights.tensor) ||
+    if (!softmax ||
         weights.map.getResult(softmax.getDimension()) !=
             getAffineDimExpr(attention.k, op.getContext()) ||
         !matchScores(Element(Access{softmax.getInput(), weights.map}),
@@ -206,10 +232,21 @@ void asp::raiseAttention(RewriterBase &rewriter, MaskedMatmulOp op) {
   Value init = addOperand({createEmptyLike(builder, result.tensor,
                                            result.getType().getElementType()),
                            result.map});
-  rewriter.replaceOp(
-      last, AttentionOp::create(builder, init.getType(), query, key, value,
-                                bias, init, builder.getAffineMapArrayAttr(maps),
-                                APFloat(static_cast<float>(attention->scale))));
+  Access output = Access::getIdentity(
+      AttentionOp::create(builder, init.getType(), query, key, value, bias,
+                          init, builder.getAffineMapArrayAttr(maps),
+                          APFloat(static_cast<float>(attention->scale))));
+  // A softmax gives NaN for a whole row or not at all.
+  if (attention->clearsNaNs)
+    output = createGeneric(
+        builder, output, {init, output.map}, [&](ValueRange args) {
+          Value isNaN = arith::CmpFOp::create(
+              builder, arith::CmpFPredicate::UNO, args[0], args[0]);
+          Value zero = arith::ConstantOp::create(
+              builder, builder.getZeroAttr(args[0].getType()));
+          return arith::SelectOp::create(builder, isNaN, zero, args[0]);
+        });
+  rewriter.replaceOp(last, output.tensor);
   for (Operation *dead : llvm::reverse(chain))
     (void)eraseIfUnused(rewriter, dead);
 }

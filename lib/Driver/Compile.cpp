@@ -161,7 +161,8 @@ static FailureOr<Report> compileIn(MLIRContext &context,
   if (outputs.getONNXFile()) {
     LogicalResult exported = failure();
     writeFile(*outputs.getONNXFile(), [&](llvm::raw_ostream &os) {
-      exported = exportONNX(*module, options.model, os);
+      exported = exportONNX(*module, options.model, os,
+                            outputs.getONNXDataFile().native());
     });
     if (failed(exported))
       return failure();

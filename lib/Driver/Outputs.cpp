@@ -13,6 +13,8 @@ using namespace mlir::asp;
 using namespace sparse_opt;
 namespace fs = std::filesystem;
 
+constexpr char kDataSuffix[] = ".data";
+
 /// The path from `folder` to `path`, if that lies in it or is it.
 static std::optional<fs::path> findInside(const fs::path &path,
                                           const fs::path &folder) {
@@ -65,11 +67,21 @@ Outputs::Outputs(const CompileOptions &options)
     else
       onnxFile =
           onnx.emplace(*options.exportONNX, AtomicOutput::Kind::File).getPath();
+    if (onnx)
+      onnxData.emplace(*options.exportONNX + kDataSuffix,
+                       AtomicOutput::Kind::File);
   }
+}
+
+fs::path Outputs::getONNXDataFile() const {
+  return onnxData ? onnxData->getPath()
+                  : fs::path(onnxFile->string() + kDataSuffix);
 }
 
 void Outputs::commit() {
   model.commit();
+  if (onnxData && fs::exists(onnxData->getPath()))
+    onnxData->commit();
   if (onnx)
     onnx->commit();
 }

@@ -28,6 +28,8 @@ public:
   const std::optional<std::filesystem::path> &getONNXFile() const {
     return onnxFile;
   }
+  /// Where the ONNX file's external data goes, if it needs any.
+  std::filesystem::path getONNXDataFile() const;
   const std::optional<std::filesystem::path> &getIRFolder() const {
     return irFolder;
   }
@@ -37,7 +39,7 @@ public:
 private:
   sparse_opt::AtomicOutput model;
   /// Absent if the ONNX file is part of the model's folder.
-  std::optional<sparse_opt::AtomicOutput> onnx;
+  std::optional<sparse_opt::AtomicOutput> onnx, onnxData;
   std::optional<std::filesystem::path> onnxFile, irFolder;
 };
 

@@ -119,7 +119,11 @@ def test_rarer_convolutions(tmp_path):
         g.ConvTranspose(x, random(4, 3, 3, 3), group=2, pads=[1, 0, 2, 1]),
         g.ConvTranspose(x, random(4, 2, 3, 3), strides=[2, 3], auto_pad="SAME_UPPER"),
         g.ConvTranspose(
-            x, random(4, 2, 2, 2), strides=[3, 2], output_padding=[2, 1], dilations=[2, 1]
+            x,
+            random(4, 2, 2, 2),
+            strides=[3, 2],
+            output_padding=[2, 1],
+            dilations=[2, 1],
         ),
     )
     check(g, tmp_path, "--prune", "2:4")
@@ -138,7 +142,9 @@ def test_pooling_and_padding(tmp_path):
     window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 0, 1, 1]}
     g.output(
         g.MaxPool(x, **window),
-        g.MaxPool(x, kernel_shape=[2, 2], dilations=[2, 1], strides=[3, 3], ceil_mode=1),
+        g.MaxPool(
+            x, kernel_shape=[2, 2], dilations=[2, 1], strides=[3, 3], ceil_mode=1
+        ),
         g.AveragePool(x, **window),
         g.AveragePool(x, count_include_pad=1, ceil_mode=1, **window),
         g.GlobalAveragePool(x),

@@ -41,7 +41,9 @@ def RaiseLayersPass : Pass<"asp-raise-layers"> {
 
     Attention is found between two `asp.masked_matmul` ops around a
     `linalg.softmax`, so run `--asp-raise-matmuls` first. Transposes of its
-    operands and result fold into the indexing maps.
+    operands and result fold into the indexing maps. A step that clears the NaNs
+    of a fully masked softmax moves to the result, where it also clears those
+    that come from the value.
 
     A form that is not recognised is left as it is.
   }];

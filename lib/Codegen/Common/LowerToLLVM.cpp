@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "ExpandFloat8.h"
+#include "sparse-opt/Codegen/Common/CodeBuilder.h"
 #include "sparse-opt/Codegen/Common/Passes.h"
 
 #include "sparse-opt/Codegen/Common/Approximations.h"
@@ -25,6 +26,8 @@
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "mlir/Transforms/Passes.h"
 
+#include <numbers>
+
 namespace mlir::asp {
 #define GEN_PASS_DEF_EXPANDMATHPASS
 #include "sparse-opt/Codegen/Common/Passes.h.inc"
@@ -40,9 +43,32 @@ static LogicalResult expandErf(math::ErfOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Upstream's sine and cosine reduce their argument in `f32`, which loses the
+/// last digits of the large angles that rotary position embeddings reach.
+static void reduceAngle(Operation *op) {
+  Value angle = op->getOperand(0);
+  if (!getElementTypeOrSelf(angle).isF32())
+    return;
+  asp::CodeBuilder b(op->getLoc(), op);
+  Value wide = b.castFloat(angle, b.getF64Type());
+  auto scale = [&](Value value, double factor) -> Value {
+    return arith::MulFOp::create(b, value,
+                                 b.floatConstant(wide.getType(), factor));
+  };
+  constexpr double kTurn = 2 * std::numbers::pi;
+  Value turns = math::RoundEvenOp::create(b, scale(wide, 1 / kTurn));
+  op->setOperand(
+      0, b.castFloat(arith::SubFOp::create(b, wide, scale(turns, kTurn)),
+                     b.getF32Type()));
+}
+
 namespace {
 struct ExpandMathPass : asp::impl::ExpandMathPassBase<ExpandMathPass> {
   void runOnOperation() override {
+    getOperation()->walk([](Operation *op) {
+      if (isa<math::SinOp, math::CosOp>(op))
+        reduceAngle(op);
+    });
     auto isTranscendental = [](StringRef name) {
       return name != math::RsqrtOp::getOperationName();
     };

@@ -5,8 +5,10 @@ find_package(ONNX REQUIRED CONFIG)
 # tie the opsets that can be imported to the age of the installed library.
 add_sparse_opt_mlir_library(SparseOptONNX
   ConstantOps.cpp
+  ControlFlowOps.cpp
   ElementwiseOps.cpp
   Export.cpp
+  Functions.cpp
   GraphBuilder.cpp
   Import.cpp
   IndexingOps.cpp

@@ -181,6 +181,26 @@ static LogicalResult importSigmoid(Node &node, GraphBuilder &builder) {
   });
 }
 
+static Value hardSigmoid(ScalarBuilder &b, Value x, double alpha, double beta) {
+  Value line = b.add(b.mul(x, b.constant(x, alpha)), b.constant(x, beta));
+  return b.max(b.min(line, b.constant(x, 1), x.getType()), b.constant(x, 0),
+               x.getType());
+}
+
+static LogicalResult importHardSigmoid(Node &node, GraphBuilder &builder) {
+  float alpha = node.getFloat("alpha").value_or(0.2f);
+  float beta = node.getFloat("beta").value_or(0.5f);
+  return mapWidened(node, builder, [&](ScalarBuilder &b, Value x) {
+    return hardSigmoid(b, x, alpha, beta);
+  });
+}
+
+static LogicalResult importHardSwish(Node &node, GraphBuilder &builder) {
+  return mapWidened(node, builder, [](ScalarBuilder &b, Value x) {
+    return b.mul(x, hardSigmoid(b, x, 1.0 / 6, 0.5));
+  });
+}
+
 static LogicalResult importRelu(Node &node, GraphBuilder &builder) {
   return mapInputs(node, builder, [&](ScalarBuilder &b, ValueRange x) {
     return b.max(x[0], b.constant(x[0], 0), node[0].elementType);
@@ -353,11 +373,17 @@ void asp::addElementwiseOps(OpTable &table) {
   add("Sqrt", importMath<math::SqrtOp>, 1, 1, Float);
   add("Exp", importMath<math::ExpOp>, 1, 1, Float);
   add("Log", importMath<math::LogOp>, 1, 1, Float);
+  add("Sin", importMath<math::SinOp>, 1, 1, Float);
+  add("Cos", importMath<math::CosOp>, 1, 1, Float);
+  add("Floor", importMath<math::FloorOp>, 1, 1, Float);
+  add("Ceil", importMath<math::CeilOp>, 1, 1, Float);
   add("Erf", importMath<math::ErfOp>, 1, 1, Float);
   add("Tanh", importMath<math::TanhOp>, 1, 1, Float);
   table["Pow"] = {importPow, 2, 2, Number};
 
   add("Sigmoid", importSigmoid, 1, 1, Float);
+  add("HardSigmoid", importHardSigmoid, 1, 1, Float);
+  add("HardSwish", importHardSwish, 1, 1, Float);
   add("Relu", importRelu, 1, 1, Number);
   add("LeakyRelu", importLeakyRelu, 1, 1, Float);
   add("Gelu", importGelu, 1, 1, Float);

@@ -4,12 +4,14 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Functions.h"
 #include "ModelFile.h"
 #include "ScalarBuilder.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 #include "sparse-opt/Target/ONNX/ONNX.h"
 
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
 
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
@@ -82,32 +84,43 @@ static LogicalResult writeParam(ParamOp param, ParamOp mask,
 static LogicalResult writeParams(ModuleOp module, onnx::GraphProto &graph,
                                  ErrorEmitter emitError) {
   llvm::StringMap<onnx::TensorProto *> initializers;
-  for (onnx::TensorProto &tensor : *graph.mutable_initializer())
-    initializers[tensor.name()] = &tensor;
   llvm::StringMap<onnx::NodeProto *> constants;
-  for (onnx::NodeProto &node : *graph.mutable_node())
-    if (node.op_type() == "Constant" && node.output_size() == 1)
+  // Two subgraphs may use one name.
+  llvm::StringMap<int> numDefinitions;
+  walkGraphs(graph, [&](onnx::GraphProto &inner) {
+    for (onnx::TensorProto &tensor : *inner.mutable_initializer()) {
+      initializers[tensor.name()] = &tensor;
+      ++numDefinitions[tensor.name()];
+    }
+    for (onnx::NodeProto &node : *inner.mutable_node()) {
+      if (node.op_type() != "Constant" || node.output_size() != 1)
+        continue;
       constants[node.output(0)] = &node;
+      ++numDefinitions[node.output(0)];
+    }
+  });
 
   SymbolTable symbols(module);
-  int64_t totalBytes = 0;
   SmallVector<std::pair<ParamOp, onnx::TensorProto *>> matches;
   for (ParamOp param : module.getOps<ParamOp>()) {
     StringRef name = param.getSourceName().value_or(param.getSymName());
+    if (numDefinitions.lookup(name) > 1)
+      return emitError() << "the source model has several tensors '" << name
+                         << "'";
+    // The constants of a function stay as they are.
+    if (name.starts_with(kLocalPrefix) && !symbols.lookup(param.getMaskName()))
+      continue;
     onnx::TensorProto *tensor = initializers.lookup(name);
     if (onnx::NodeProto *node = constants.lookup(name))
       tensor = normalizeConstant(*node);
     if (tensor) {
       matches.emplace_back(param, tensor);
-      totalBytes += getStorageBytes(param.getTensorType());
       continue;
     }
     // Masks and evaluated shapes are ours, but a weight must not get lost.
     if (param.getTensorType().getElementType().isFloat())
       return emitError() << "the source model has no tensor '" << name << "'";
   }
-  if (totalBytes > kMaxModelBytes)
-    return emitTooLarge(emitError);
 
   for (auto [param, tensor] : matches) {
     auto mask = symbols.lookup<ParamOp>(param.getMaskName());
@@ -133,7 +146,6 @@ static LogicalResult inlineExternalData(onnx::GraphProto &root,
           tensors.push_back(attribute.mutable_t());
   });
 
-  int64_t totalBytes = 0;
   for (onnx::TensorProto *tensor : tensors) {
     if (tensor->data_location() != onnx::TensorProto::EXTERNAL)
       continue;
@@ -142,16 +154,46 @@ static LogicalResult inlineExternalData(onnx::GraphProto &root,
     });
     if (failed(buffer))
       return failure();
-    totalBytes += (*buffer)->getBufferSize();
-    if (totalBytes > kMaxModelBytes)
-      return emitTooLarge(emitError);
     setTensorData(*tensor, (*buffer)->getBuffer().str());
   }
   return success();
 }
 
+/// Moves the large initialisers to the file at `path`.
+static LogicalResult writeExternalData(onnx::GraphProto &graph, StringRef path,
+                                       ErrorEmitter emitError) {
+  // Readers want shapes and axes inside the model, and map the rest by page.
+  constexpr size_t kPageBytes = 4096;
+  std::error_code error;
+  llvm::raw_fd_ostream os(path, error);
+  if (!error) {
+    for (onnx::TensorProto &tensor : *graph.mutable_initializer()) {
+      if (tensor.raw_data().size() < kPageBytes)
+        continue;
+      std::unique_ptr<std::string> bytes(tensor.release_raw_data());
+      os.write_zeros(-os.tell() % kPageBytes);
+      auto addEntry = [&](const char *key, const Twine &value) {
+        onnx::StringStringEntryProto &entry = *tensor.add_external_data();
+        entry.set_key(key);
+        entry.set_value(value.str());
+      };
+      addEntry("location", llvm::sys::path::filename(path));
+      addEntry("offset", Twine(os.tell()));
+      addEntry("length", Twine(bytes->size()));
+      tensor.set_data_location(onnx::TensorProto::EXTERNAL);
+      os << *bytes;
+    }
+    os.close();
+    error = os.error();
+    os.clear_error();
+  }
+  if (error)
+    return emitError() << "cannot write its data: " << error.message();
+  return success();
+}
+
 LogicalResult asp::exportONNX(ModuleOp module, StringRef sourcePath,
-                              raw_ostream &os) {
+                              raw_ostream &os, StringRef dataPath) {
   auto emitError = [&] {
     return mlir::emitError(UnknownLoc::get(module.getContext()))
            << "cannot export to ONNX: ";
@@ -160,6 +202,9 @@ LogicalResult asp::exportONNX(ModuleOp module, StringRef sourcePath,
   if (failed(readModel(sourcePath, model, module.getContext())) ||
       failed(writeParams(module, *model.mutable_graph(), emitError)) ||
       failed(inlineExternalData(*model.mutable_graph(), sourcePath, emitError)))
+    return failure();
+  if (model.ByteSizeLong() > kMaxModelBytes && !dataPath.empty() &&
+      failed(writeExternalData(*model.mutable_graph(), dataPath, emitError)))
     return failure();
   if (model.ByteSizeLong() > kMaxModelBytes)
     return emitTooLarge(emitError);

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Functions.h"
 #include "ModelFile.h"
 #include "Node.h"
 #include "WeightNames.h"
@@ -27,6 +28,7 @@ static const OpTable &getOpTable() {
   static const OpTable table = [] {
     OpTable table;
     addConstantOps(table);
+    addControlFlowOps(table);
     addElementwiseOps(table);
     addIndexingOps(table);
     addMatMulOps(table);
@@ -103,6 +105,17 @@ public:
   LogicalResult run();
 
 private:
+  /// The values that one graph defines.
+  struct Scope {
+    /// Each is loaded when it is first used.
+    llvm::StringMap<onnx::TensorProto *> initializers;
+    llvm::StringMap<Tensor> tensors;
+  };
+
+  LogicalResult enterScope(onnx::GraphProto &inner);
+  LogicalResult importNodes(onnx::GraphProto &inner);
+  FailureOr<std::vector<Tensor>> importSubgraph(onnx::GraphProto &inner,
+                                                ArrayRef<Tensor> inputs);
   LogicalResult importInput(const onnx::ValueInfoProto &input);
   LogicalResult importNode(onnx::NodeProto &proto, size_t position);
   LogicalResult importOutputs();
@@ -123,9 +136,11 @@ private:
 
   GraphBuilder builder;
   llvm::StringMap<std::string> weightNames;
-  /// Each is loaded when it is first used.
-  llvm::StringMap<onnx::TensorProto *> initializers;
-  llvm::StringMap<Tensor> tensors;
+  /// From the main graph to the one being imported.
+  std::vector<Scope> scopes;
+  /// Loading empties a tensor, which a loop's body comes back to.
+  DenseMap<onnx::TensorProto *, Tensor> loaded;
+  int numSubgraphs = 0;
   llvm::StringSet<> dimensionNames;
   SmallVector<DictionaryAttr> argumentAttrs;
 };
@@ -136,6 +151,7 @@ LogicalResult GraphImporter::define(StringRef name, Tensor tensor) {
     return builder.emitError()
            << "shape " << builder.sizes.describeShape(tensor.shape)
            << " is too large";
+  auto &[initializers, tensors] = scopes.back();
   if (initializers.contains(name) ||
       !tensors.try_emplace(name, std::move(tensor)).second)
     return builder.emitError() << "'" << name << "' is defined twice";
@@ -143,6 +159,11 @@ LogicalResult GraphImporter::define(StringRef name, Tensor tensor) {
 }
 
 FailureOr<Tensor> GraphImporter::lookup(StringRef name) {
+  Scope *scope = &scopes.back();
+  while (scope != &scopes.front() && !scope->tensors.contains(name) &&
+         !scope->initializers.contains(name))
+    --scope;
+  auto &[initializers, tensors] = *scope;
   if (!tensors.contains(name)) {
     onnx::TensorProto *proto = initializers.lookup(name);
     if (!proto)
@@ -182,6 +203,8 @@ static APInt loadBits(ArrayRef<char> bytes, Type type, int64_t index) {
 FailureOr<Tensor> GraphImporter::importTensor(onnx::TensorProto &proto,
                                               StringRef name, bool isWeight,
                                               ErrorEmitter emitError) {
+  if (auto entry = loaded.find(&proto); entry != loaded.end())
+    return entry->second;
   FailureOr<TensorData> data =
       takeTensorData(proto, path, builder.getContext(), emitError);
   if (failed(data))
@@ -191,7 +214,8 @@ FailureOr<Tensor> GraphImporter::importTensor(onnx::TensorProto &proto,
   Shape shape(data->type.getShape());
   ArrayRef<char> bytes = data->blob.getData();
   if (bytes.empty())
-    return builder.makeSplat(shape, elementType, builder.getZeroAttr(signless));
+    return loaded[&proto] = builder.makeSplat(shape, elementType,
+                                              builder.getZeroAttr(signless));
 
   auto recovered = weightNames.find(name);
   StringRef symbol = recovered == weightNames.end() ? name : recovered->second;
@@ -220,7 +244,7 @@ FailureOr<Tensor> GraphImporter::importTensor(onnx::TensorProto &proto,
       tensor.elements->push_back(
           getElementValue(loadBits(bytes, signless, index)));
   }
-  return tensor;
+  return loaded[&proto] = tensor;
 }
 
 NamedAttrList GraphImporter::getPortAttrs(StringRef name, Type elementType) {
@@ -290,7 +314,7 @@ LogicalResult GraphImporter::verifyOperands(const Node &node,
   if (inputs.size() > op.maxInputs)
     return builder.emitError() << "has " << inputs.size()
                                << " inputs, but takes at most " << op.maxInputs;
-  size_t required = op.maxInputs == OpImporter::kVariadic
+  size_t required = op.maxInputs == OpImporter::kVariadic && op.minInputs > 0
                         ? std::max<size_t>(op.minInputs, inputs.size())
                         : op.minInputs;
   for (size_t index : llvm::seq(required))
@@ -300,7 +324,7 @@ LogicalResult GraphImporter::verifyOperands(const Node &node,
     return builder.emitError()
            << "cannot have " << node.getNumOutputs() << " outputs";
 
-  if (inputs.empty())
+  if (!node.hasInput(0))
     return success();
   Type type = inputs.front().elementType;
   if (!isInClass(type, op.types))
@@ -317,7 +341,10 @@ LogicalResult GraphImporter::importNode(onnx::NodeProto &proto,
   std::string name = proto.name().empty()
                          ? proto.op_type() + "_" + std::to_string(position)
                          : proto.name();
-  builder.setSubject(name, proto.op_type() + " node '" + name + "'");
+  auto takeSubject = [&] {
+    builder.setSubject(name, proto.op_type() + " node '" + name + "'");
+  };
+  takeSubject();
   std::vector<Tensor> inputs;
   for (StringRef input : proto.input()) {
     FailureOr<Tensor> tensor = input.empty() ? Tensor() : lookup(input);
@@ -330,7 +357,13 @@ LogicalResult GraphImporter::importNode(onnx::NodeProto &proto,
     return importTensor(tensor, proto.output(0), /*isWeight=*/false,
                         [&] { return builder.emitError(); });
   };
-  Node node(proto, opset, std::move(inputs), builder, importAttribute);
+  auto importBody = [&](onnx::GraphProto &body, ArrayRef<Tensor> arguments) {
+    FailureOr<std::vector<Tensor>> results = importSubgraph(body, arguments);
+    takeSubject();
+    return results;
+  };
+  Node node(proto, opset, std::move(inputs), builder, importAttribute,
+            importBody);
   const OpImporter &op = getOpTable().at(proto.op_type());
   if (failed(verifyOperands(node, op)) || failed(op.import(node, builder)) ||
       failed(node.verifyAttributes()))
@@ -379,24 +412,62 @@ LogicalResult GraphImporter::importOutputs() {
   return success();
 }
 
-LogicalResult GraphImporter::run() {
-  for (onnx::TensorProto &tensor : *graph.mutable_initializer()) {
+LogicalResult GraphImporter::enterScope(onnx::GraphProto &inner) {
+  Scope &scope = scopes.emplace_back();
+  for (onnx::TensorProto &tensor : *inner.mutable_initializer()) {
     builder.setSubject(tensor.name(), "initialiser '" + tensor.name() + "'");
-    if (!initializers.try_emplace(tensor.name(), &tensor).second)
+    if (!scope.initializers.try_emplace(tensor.name(), &tensor).second)
       return builder.emitError() << "is defined twice";
   }
+  return success();
+}
+
+LogicalResult GraphImporter::importNodes(onnx::GraphProto &inner) {
+  for (auto [position, node] : llvm::enumerate(*inner.mutable_node()))
+    if (failed(importNode(node, position)))
+      return failure();
+  return success();
+}
+
+FailureOr<std::vector<Tensor>>
+GraphImporter::importSubgraph(onnx::GraphProto &inner,
+                              ArrayRef<Tensor> inputs) {
+  // Loops that nest multiply.
+  constexpr int kMaxSubgraphs = 1 << 14;
+  if (++numSubgraphs > kMaxSubgraphs)
+    return builder.emitError() << "cannot unroll more than " << kMaxSubgraphs
+                               << " iterations in all";
+  if (failed(enterScope(inner)))
+    return failure();
+  for (auto [input, tensor] : llvm::zip_equal(inner.input(), inputs))
+    if (failed(define(input.name(), tensor)))
+      return failure();
+  if (failed(importNodes(inner)))
+    return failure();
+  std::vector<Tensor> results;
+  for (const onnx::ValueInfoProto &output : inner.output()) {
+    FailureOr<Tensor> tensor = lookup(output.name());
+    if (failed(tensor))
+      return failure();
+    results.push_back(std::move(*tensor));
+  }
+  scopes.pop_back();
+  return results;
+}
+
+LogicalResult GraphImporter::run() {
+  if (failed(enterScope(graph)))
+    return failure();
   for (const onnx::ValueInfoProto &input : graph.input())
     for (const auto &dim : input.type().tensor_type().shape().dim())
       dimensionNames.insert(dim.dim_param());
 
   // Older files list their initialisers among the inputs.
   for (const onnx::ValueInfoProto &input : graph.input())
-    if (!initializers.contains(input.name()) && failed(importInput(input)))
+    if (!scopes.back().initializers.contains(input.name()) &&
+        failed(importInput(input)))
       return failure();
-  for (auto [position, node] : llvm::enumerate(*graph.mutable_node()))
-    if (failed(importNode(node, position)))
-      return failure();
-  return importOutputs();
+  return failed(importNodes(graph)) ? failure() : importOutputs();
 }
 
 /// Erases what was made for values that turned out to be known or unused.
@@ -427,7 +498,8 @@ OwningOpRef<ModuleOp> asp::importONNX(StringRef path, MLIRContext *context) {
   if (failed(readModel(path, model, context)))
     return {};
   onnx::GraphProto &graph = *model.mutable_graph();
-  if (failed(verifyOpsAreSupported(graph, emitError)))
+  if (failed(inlineFunctions(model, emitError)) ||
+      failed(verifyOpsAreSupported(graph, emitError)))
     return {};
   FailureOr<int64_t> opset = getOpset(model, emitError);
   if (failed(opset))

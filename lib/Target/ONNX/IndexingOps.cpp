@@ -333,7 +333,66 @@ static LogicalResult importGatherND(Node &node, GraphBuilder &builder) {
   return node.setOutput(gather(builder, data, shape, indexed, loops));
 }
 
+//===----------------------------------------------------------------------===//
+// Triangles and tiles
+//===----------------------------------------------------------------------===//
+
+static LogicalResult importTrilu(Node &node, GraphBuilder &builder) {
+  const Tensor &input = node[0];
+  int64_t rank = input.getRank();
+  Type i64 = builder.getI64Type();
+  Tensor diagonal =
+      node.hasInput(1) ? node[1] : builder.makeElements({}, i64, {0});
+  if (rank < 2 || diagonal.elementType != i64 ||
+      getProduct(diagonal.shape) != 1)
+    return builder.emitError() << "needs matrices, and one i64 for 'k'";
+  Comparison isKept = node.getInt("upper").value_or(1)
+                          ? Comparison::GreaterOrEqual
+                          : Comparison::LessOrEqual;
+  AffineMap identity = builder.getMultiDimIdentityMap(rank);
+  return node.setOutput(builder.generate(
+      input.shape, input.elementType,
+      {{input, identity},
+       {builder.reshape(diagonal, {}), identity.getSubMap({})}},
+      [&](ScalarBuilder &b, ValueRange x) {
+        Value row = linalg::IndexOp::create(b, rank - 2);
+        Value column = linalg::IndexOp::create(b, rank - 1);
+        Value offset = b.convert(b.sub(column, row), b.getIndexType(), i64);
+        return b.select(b.compare(isKept, offset, x[1], i64), x[0],
+                        b.constant(x[0], 0));
+      }));
+}
+
+/// Broadcasts along a new dimension before each old one, and merges the two.
+static LogicalResult importTile(Node &node, GraphBuilder &builder) {
+  const Tensor &input = node[0];
+  FailureOr<Shape> repeats = node.getSizes(1, "repeats");
+  if (failed(repeats))
+    return failure();
+  if (repeats->size() != input.shape.size())
+    return builder.emitError()
+           << "'repeats' must have an element for each dimension";
+  Shape split, merged;
+  SmallVector<unsigned> loops;
+  for (auto [count, size] : llvm::zip_equal(*repeats, input.shape)) {
+    if (failed(builder.requireAtMost(0, count, "to be a count")))
+      return failure();
+    if (count != 1)
+      split.push_back(count);
+    loops.push_back(split.size());
+    split.push_back(size);
+    merged.push_back(count * size);
+  }
+  AffineMap map = builder.getMultiDimIdentityMap(split.size()).getSubMap(loops);
+  Tensor copies =
+      builder.generate(split, input.elementType, MappedTensor{input, map},
+                       [](ScalarBuilder &, ValueRange x) { return x[0]; });
+  return node.setOutput(builder.reshape(copies, merged));
+}
+
 void asp::addIndexingOps(OpTable &table) {
+  table["Tile"] = {importTile, 2, 2};
+  table["Trilu"] = {importTrilu, 1, 2};
   table["Gather"] = {importGather, 2, 2};
   table["GatherElements"] = {importGatherElements, 2, 2};
   table["GatherND"] = {importGatherND, 2, 2};

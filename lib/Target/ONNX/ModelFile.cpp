@@ -295,7 +295,9 @@ FailureOr<TensorData> asp::takeTensorData(TensorProto &tensor,
     StringRef bytes = *owner;
     data.blob = adopt(bytes, std::move(owner), *elementType);
     // Clearing a field would keep its memory.
-    TensorProto().Swap(&tensor);
+    TensorProto emptied;
+    emptied.set_name(tensor.name());
+    emptied.Swap(&tensor);
   }
 
   if (std::ssize(data.blob.getData()) != getStorageBytes(data.type))

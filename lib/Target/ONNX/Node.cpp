@@ -12,10 +12,11 @@ using namespace mlir::asp;
 using onnx::AttributeProto;
 
 Node::Node(onnx::NodeProto &proto, int64_t opset, std::vector<Tensor> inputs,
-           GraphBuilder &builder, TensorImporter importTensor)
+           GraphBuilder &builder, TensorImporter importTensor,
+           SubgraphImporter importSubgraph)
     : proto(proto), opset(opset), inputs(std::move(inputs)),
       outputs(proto.output_size()), builder(builder),
-      importTensor(importTensor) {}
+      importTensor(importTensor), importSubgraph(importSubgraph) {}
 
 //===----------------------------------------------------------------------===//
 // Inputs and outputs
@@ -120,6 +121,23 @@ FailureOr<Tensor> Node::getConstantValue() {
            << "needs exactly one attribute, with a dense value of numbers";
   readAttributes.insert("value");
   return importTensor(*tensor);
+}
+
+FailureOr<std::vector<Tensor>> Node::importGraph(StringRef name,
+                                                 ArrayRef<Tensor> arguments,
+                                                 size_t numResults) {
+  AttributeProto *attribute = readAttribute(name, AttributeProto::GRAPH);
+  if (!attribute ||
+      std::cmp_not_equal(attribute->g().input_size(), arguments.size()) ||
+      std::cmp_not_equal(attribute->g().output_size(), numResults))
+    return builder.emitError()
+           << "needs a graph '" << name << "' with " << arguments.size()
+           << " inputs and " << numResults << " outputs";
+  return importSubgraph(*attribute->mutable_g(), arguments);
+}
+
+void Node::skipGraph(StringRef name) {
+  readAttribute(name, AttributeProto::GRAPH);
 }
 
 FailureOr<Type> Node::getElementType(int64_t dataType) {

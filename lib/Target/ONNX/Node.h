@@ -13,6 +13,7 @@
 
 namespace onnx {
 class AttributeProto;
+class GraphProto;
 class NodeProto;
 class TensorProto;
 } // namespace onnx
@@ -24,9 +25,13 @@ class Node {
 public:
   /// Imports a tensor that an attribute holds.
   using TensorImporter = function_ref<FailureOr<Tensor>(onnx::TensorProto &)>;
+  /// Imports a graph that an attribute holds, and gives its outputs.
+  using SubgraphImporter = function_ref<FailureOr<std::vector<Tensor>>(
+      onnx::GraphProto &, ArrayRef<Tensor> inputs)>;
 
   Node(onnx::NodeProto &proto, int64_t opset, std::vector<Tensor> inputs,
-       GraphBuilder &builder, TensorImporter importTensor);
+       GraphBuilder &builder, TensorImporter importTensor,
+       SubgraphImporter importSubgraph);
 
   int64_t getOpset() const { return opset; }
 
@@ -54,6 +59,12 @@ public:
   FailureOr<Tensor> getValueAttribute(const Tensor &fallback);
   /// The value of a Constant node, in whichever attribute it is.
   FailureOr<Tensor> getConstantValue();
+  /// Imports the graph in the attribute `name` on `arguments`. It must have
+  /// `numResults` outputs, and may be imported any number of times.
+  FailureOr<std::vector<Tensor>>
+  importGraph(StringRef name, ArrayRef<Tensor> arguments, size_t numResults);
+  /// Accepts the graph in the attribute `name` without importing it.
+  void skipGraph(StringRef name);
   /// The element type that a data type code stands for.
   FailureOr<Type> getElementType(int64_t dataType);
   /// Fails if there is an attribute that the importer has not read.
@@ -79,6 +90,7 @@ private:
   std::vector<Tensor> inputs, outputs;
   GraphBuilder &builder;
   TensorImporter importTensor;
+  SubgraphImporter importSubgraph;
   llvm::StringSet<> readAttributes;
 };
 
@@ -102,6 +114,7 @@ struct OpImporter {
 using OpTable = llvm::StringMap<OpImporter>;
 
 void addConstantOps(OpTable &table);
+void addControlFlowOps(OpTable &table);
 void addElementwiseOps(OpTable &table);
 void addIndexingOps(OpTable &table);
 void addMatMulOps(OpTable &table);

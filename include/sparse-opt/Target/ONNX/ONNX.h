@@ -18,10 +18,11 @@ namespace mlir::asp {
 OwningOpRef<ModuleOp> importONNX(StringRef path, MLIRContext *context);
 
 /// Writes the model at `sourcePath`, from which `module` was imported, with the
-/// current values of the module's parameters and their masks applied. The
-/// result has no external data. On failure, emits a diagnostic.
+/// current values of the module's parameters and their masks applied. Only a
+/// model over 2 GB has external data, in a file at `dataPath` that must end up
+/// beside it. On failure, emits a diagnostic.
 LogicalResult exportONNX(ModuleOp module, StringRef sourcePath,
-                         llvm::raw_ostream &os);
+                         llvm::raw_ostream &os, StringRef dataPath = {});
 
 /// The operators that `importONNX` supports, sorted by name.
 SmallVector<StringRef> getSupportedONNXOps();
