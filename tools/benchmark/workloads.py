@@ -10,10 +10,13 @@ import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 from onnx import helper, numpy_helper
+from safetensors.numpy import load_file
 
+from .resnet import build_resnet18
 from .runners import Tensors
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+RESNET18 = "timm/resnet18.a1_in1k"
 
 # A layer on this few tokens is bound by memory, and in a real model its weight
 # has left the cache by the next call. So we time many copies of it in turn.
@@ -32,11 +35,15 @@ REAL_LAYERS = {
 }
 
 
-def fetch_minilm(file: str) -> Path:
+def fetch(repository: str, file: str) -> Path:
     try:
-        return Path(hf_hub_download(MINILM, file))
+        return Path(hf_hub_download(repository, file))
     except OSError as error:
-        sys.exit(f"cannot fetch {file} of {MINILM} from Hugging Face: {error}")
+        sys.exit(f"cannot fetch {file} of {repository} from Hugging Face: {error}")
+
+
+def fetch_minilm(file: str) -> Path:
+    return fetch(MINILM, file)
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,31 @@ class MiniLM:
             "attention_mask": np.ones_like(ids),
             "token_type_ids": np.zeros_like(ids),
         }
+
+
+@dataclass(frozen=True)
+class ResNet18:
+    batch: int
+    copies = 1
+    streamed_bytes = 0
+
+    @property
+    def name(self) -> str:
+        return f"resnet18-{self.batch}x224"
+
+    @property
+    def flops(self) -> float:
+        """The first layer has three input channels, and so stays dense."""
+        first, others = 118e6, 1696e6
+        return self.batch * (2 * first + others)
+
+    def make_model(self, folder: Path, random: np.random.Generator) -> Path:
+        path = folder / "resnet18.onnx"
+        onnx.save(build_resnet18(load_file(fetch(RESNET18, "model.safetensors"))), path)
+        return path
+
+    def make_inputs(self, random: np.random.Generator) -> Tensors:
+        return {"image": random.standard_normal((self.batch, 3, 224, 224), np.float32)}
 
 
 @dataclass(frozen=True)
@@ -125,11 +157,12 @@ class Linear:
         return {"x": random.standard_normal(shape, dtype=np.float32)}
 
 
-Workload = MiniLM | Linear
+Workload = MiniLM | ResNet18 | Linear
 
 
 def list_workloads(seed: int, num_random: int) -> Iterator[Workload]:
     yield from (MiniLM(batch) for batch in (1, 8))
+    yield from (ResNet18(batch) for batch in (1, 8))
     yield from (Linear(label, *shape) for label, shape in REAL_LAYERS.items())
 
     random = np.random.default_rng(seed)
