@@ -9,6 +9,7 @@
 #include "sparse-opt/Runtime/Error.h"
 #include "sparse-opt/Runtime/HostBuffer.h"
 
+#include <chrono>
 #include <cstring>
 
 using namespace sparse_opt;
@@ -42,16 +43,37 @@ public:
                    .failedCheck = &failedCheck,
                    .numThreads = pool.getNumThreads(),
                    .parallelFor = parallelFor,
-                   .context = &pool};
+                   .context = this,
+                   .beginLayer = request.profile ? beginLayer : nullptr};
+    profile = request.profile;
     request.function(&call);
+    if (profile)
+      endLayer();
     return failedCheck;
   }
 
 private:
+  using Clock = std::chrono::steady_clock;
+
   static void parallelFor(const abi::Call *call, abi::Task task,
                           const int64_t *arguments, int64_t count) {
-    static_cast<ThreadPool *>(call->context)
-        ->parallelFor(task, arguments, count);
+    static_cast<CPUExecutor *>(call->context)
+        ->pool.parallelFor(task, arguments, count);
+  }
+
+  static void beginLayer(const abi::Call *call, const char *layer,
+                         const char *kernel) {
+    auto &self = *static_cast<CPUExecutor *>(call->context);
+    self.endLayer();
+    self.profile->push_back({layer, kernel});
+    self.layerStart = Clock::now();
+  }
+
+  void endLayer() {
+    if (!profile->empty())
+      profile->back().milliseconds =
+          std::chrono::duration<double, std::milli>(Clock::now() - layerStart)
+              .count();
   }
 
   /// A tensor straight from a file may start anywhere.
@@ -70,6 +92,8 @@ private:
   std::vector<HostBuffer> alignedCopies;
   HostBuffer workspace;
   ThreadPool pool;
+  std::vector<LayerTime> *profile = nullptr;
+  Clock::time_point layerStart;
 };
 
 class CPUDevice final : public Device {

@@ -8,7 +8,7 @@
 #define SPARSE_OPT_LIB_RUNTIME_DEVICE_H
 
 #include "sparse-opt/Runtime/ABI.h"
-#include "sparse-opt/Runtime/Manifest.h"
+#include "sparse-opt/Runtime/Model.h"
 
 #include <cstddef>
 #include <memory>
@@ -22,6 +22,8 @@ struct Request {
   std::vector<const TensorView *> inputs;
   std::vector<std::span<std::byte>> outputs;
   int64_t workspaceBytes = 0;
+  /// If not null, gets the time of each kernel.
+  std::vector<LayerTime> *profile = nullptr;
 };
 
 /// The part of an execution context that depends on the device.

@@ -186,3 +186,21 @@ void ExecutionContext::run(const TensorMap &inputs, Results &results,
   impl->request.function = model.functions[position].run;
   model.reportCheck(impl->executor->execute(impl->request));
 }
+
+std::vector<LayerTime> ExecutionContext::profile(const TensorMap &inputs,
+                                                 Results &results,
+                                                 std::string_view entryPoint) {
+  if (impl->model->manifest.targetsGPU())
+    throw Error("only a model for the CPU can be profiled; on a GPU, use "
+                "Nsight Systems");
+  std::vector<LayerTime> times;
+  impl->request.profile = &times;
+  try {
+    run(inputs, results, entryPoint);
+  } catch (...) {
+    impl->request.profile = nullptr;
+    throw;
+  }
+  impl->request.profile = nullptr;
+  return times;
+}

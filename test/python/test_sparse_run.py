@@ -38,6 +38,14 @@ def test_prints_a_time_only_when_repeating(command, tmp_path):
     np.testing.assert_array_equal(load_file(tmp_path / "output")["y"], X + BIAS)
 
 
+def test_profile_names_each_layer(command, tmp_path):
+    printed = tool(*command, "--profile", "--repeat", 3).stdout.splitlines()
+    assert printed[0].split() == ["ms", "share", "kernel", "layer"]
+    assert printed[1].split()[1:] == ["100.0%", "generic_0", "Add_0"]
+    assert len(printed) == 3
+    np.testing.assert_array_equal(load_file(tmp_path / "output")["y"], X + BIAS)
+
+
 def test_output_may_replace_the_input(command, tmp_path):
     tool(*command, "--output", tmp_path / "input")
     np.testing.assert_array_equal(load_file(tmp_path / "input")["y"], X + BIAS)

@@ -26,6 +26,7 @@ keyed by the names of the model's inputs and outputs.
 
   --threads N   use N threads (default: one for each available processor)
   --repeat N    run N times and print the median time
+  --profile     print the time of each layer; with --repeat, its median
   --emulate     run a GPU model on the emulator, and print counts, not times
   --entry NAME  run this entry point (default: the only one, or main)
   --help        print this text
@@ -37,6 +38,7 @@ struct Options {
   int numThreads = 0;
   std::optional<int> repeat;
   bool emulate = false;
+  bool profile = false;
   bool help = false;
 };
 } // namespace
@@ -59,6 +61,7 @@ static Options parseOptions(int argc, char **argv) {
       {"repeat", required_argument, nullptr, 'r'},
       {"entry", required_argument, nullptr, 'n'},
       {"emulate", no_argument, nullptr, 'e'},
+      {"profile", no_argument, nullptr, 'p'},
       {"help", no_argument, nullptr, 'h'},
       {}};
 
@@ -87,6 +90,9 @@ static Options parseOptions(int argc, char **argv) {
     case 'e':
       options.emulate = true;
       break;
+    case 'p':
+      options.profile = true;
+      break;
     case 'h':
       options.help = true;
       return options;
@@ -109,6 +115,24 @@ static double getMedian(std::vector<double> values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
+/// Prints a row for each kernel, with its median over the runs.
+static void printProfile(const std::vector<std::vector<LayerTime>> &runs) {
+  std::vector<LayerTime> rows = runs.front();
+  double total = 0;
+  for (size_t index = 0; index < rows.size(); ++index) {
+    std::vector<double> samples;
+    samples.reserve(runs.size());
+    for (const std::vector<LayerTime> &times : runs)
+      samples.push_back(times[index].milliseconds);
+    total += rows[index].milliseconds = getMedian(samples);
+  }
+  std::printf("%10s %6s  %-18s %s\n", "ms", "share", "kernel", "layer");
+  for (const LayerTime &row : rows)
+    std::printf("%10.4f %5.1f%%  %-18s %s\n", row.milliseconds,
+                100 * row.milliseconds / total, std::string(row.kernel).c_str(),
+                std::string(row.layer).c_str());
+}
+
 static void run(const Options &options) {
   AtomicOutput output(options.output, AtomicOutput::Kind::File);
   SafetensorsFile inputs(options.input);
@@ -118,15 +142,22 @@ static void run(const Options &options) {
   using Clock = std::chrono::steady_clock;
   Results results;
   std::vector<double> milliseconds(options.repeat.value_or(1));
+  std::vector<std::vector<LayerTime>> profiles;
   for (double &time : milliseconds) {
     Clock::time_point start = Clock::now();
-    context.run(inputs.getTensors(), results, options.entryPoint);
+    if (options.profile)
+      profiles.push_back(
+          context.profile(inputs.getTensors(), results, options.entryPoint));
+    else
+      context.run(inputs.getTensors(), results, options.entryPoint);
     time =
         std::chrono::duration<double, std::milli>(Clock::now() - start).count();
   }
   writeSafetensors(output.getPath(), results.getTensors());
   output.commit();
 
+  if (options.profile)
+    printProfile(profiles);
   if (options.emulate)
     std::printf("emulated runs: %zu\n%s\n", milliseconds.size(),
                 model.getEmulatorCounts().c_str());

@@ -60,6 +60,9 @@ struct Call {
   void (*launch)(const Call *call, const Launch *launch);
   /// The runtime's own state.
   void *context;
+  /// Null unless the call is profiled. Then it is called before each kernel,
+  /// with the name of the layer that the kernel computes, and of the kernel.
+  void (*beginLayer)(const Call *call, const char *layer, const char *kernel);
 };
 
 /// Exported as `kPlanPrefix` plus the entry point's name. Stores the size of

@@ -57,6 +57,12 @@ private:
   TensorMap tensors;
 };
 
+/// How long one kernel of a call took. The names live as long as the model.
+struct LayerTime {
+  std::string_view layer, kernel;
+  double milliseconds = 0;
+};
+
 /// What one caller needs to run a model: a workspace, and threads or a stream.
 /// A call allocates nothing unless it needs more room than all before it.
 class ExecutionContext {
@@ -72,6 +78,11 @@ public:
   /// Throws `Error` for unfit inputs, after which the context is still usable.
   void run(const TensorMap &inputs, Results &results,
            std::string_view entryPoint = {});
+
+  /// Like `run`, and gives the time of each kernel, in order. Throws `Error`
+  /// for a model that was compiled for a GPU.
+  std::vector<LayerTime> profile(const TensorMap &inputs, Results &results,
+                                 std::string_view entryPoint = {});
 
 private:
   struct Impl;

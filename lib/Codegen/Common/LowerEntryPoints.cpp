@@ -13,6 +13,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -261,11 +262,51 @@ public:
         operands.push_back(getAddress(result, parameters));
 
       Kernel kernel(symbolTable.lookup<func::FuncOp>(kernelCall.getCallee()));
+      announceLayer(kernelCall);
       LLVM::CallOp::create(b, TypeRange(), kernel.getLauncherName(), operands);
     }
   }
 
 private:
+  /// A product is known by its weight, and any other op by its location.
+  static StringRef getLayerName(func::CallOp kernelCall) {
+    for (Value operand : kernelCall.getOperands())
+      if (auto read = operand.getDefiningOp<ReadOp>())
+        if (StringRef name = read.getParam(); name.consume_back(".packed"))
+          return name;
+    auto location = kernelCall.getLoc()->findInstanceOf<NameLoc>();
+    return location ? location.getName().getValue() : "";
+  }
+
+  void announceLayer(func::CallOp kernelCall) {
+    Value callback =
+        loadCallField(b, call, offsetof(abi::Call, beginLayer), pointerType);
+    b.when(b.wrap(toWord(b, b.index(0))) < b.wrap(toWord(b, callback)), [&] {
+      auto type =
+          LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(),
+                                      {pointerType, pointerType, pointerType});
+      LLVM::CallOp::create(b, type,
+                           ValueRange{callback, call,
+                                      getString(getLayerName(kernelCall)),
+                                      getString(kernelCall.getCallee())});
+    });
+  }
+
+  Value getString(StringRef text) {
+    LLVM::GlobalOp &global = strings[text];
+    if (!global) {
+      OpBuilder detached(b.getContext());
+      global = LLVM::GlobalOp::create(
+          detached, b.getLoc(),
+          LLVM::LLVMArrayType::get(b.getI8Type(), text.size() + 1),
+          /*isConstant=*/true, LLVM::Linkage::Private,
+          ("text_" + signature.name + "_" + Twine(strings.size())).str(),
+          b.getStringAttr(text.str() + '\0'));
+      symbolTable.insert(global);
+    }
+    return LLVM::AddressOfOp::create(b, global);
+  }
+
   Int loadWord(size_t field) {
     return b.wrap(loadCallField(b, call, field, b.getI64Type()));
   }
@@ -299,6 +340,7 @@ private:
   Type pointerType;
   Value call;
   DenseMap<Value, Value> addresses;
+  llvm::StringMap<LLVM::GlobalOp> strings;
 };
 
 struct LowerEntryPointsPass
