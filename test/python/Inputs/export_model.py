@@ -117,6 +117,8 @@ def export(name, exporter, path):
     caches = [key.replace("past", "present") for key in inputs if "past" in key]
     if exporter == "dynamo":
         options = {"dynamo": True, "dynamic_shapes": (tuple(axes.values()),)}
+        # Its optimiser mixes up the biases of convolutions that share an input.
+        options["optimize"] = name != "resnet_bottleneck"
     else:
         options = {"dynamo": False, "dynamic_axes": axes, "opset_version": 17}
     torch.onnx.export(
