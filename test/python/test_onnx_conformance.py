@@ -18,7 +18,9 @@ pytestmark = pytest.mark.long
 # This is the first such operand of each operator.
 FIRST_CONSTANT = {
     "ConstantOfShape": 0,
+    "Loop": 0,
     "Range": 0,
+    **dict.fromkeys(["Pad", "Tile"], 1),
     **dict.fromkeys(["CumSum", "Dropout", "Expand", "Reshape", "Slice", "Split"], 1),
     **dict.fromkeys(["Squeeze", "Unsqueeze", "ReduceL2", "ReduceMean"], 1),
     **dict.fromkeys(["ReduceMax", "ReduceMin", "ReduceSum"], 1),

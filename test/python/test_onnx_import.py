@@ -194,12 +194,11 @@ def test_tied_weights_stay_one_param(translate, g):
 
 
 def test_one_error_lists_every_missing_operator(tmp_path, g):
-    branch = helper.make_graph([helper.make_node("Sin", ["x"], ["y"])], "b", [], [])
-    y = g.Gelu(g.Cos(g.Cos("x")), domain="com.microsoft")
+    branch = helper.make_graph([helper.make_node("Sinh", ["x"], ["y"])], "b", [], [])
+    y = g.Gelu(g.Cosh(g.Cosh("x")), domain="com.microsoft")
     g.output(g.If(y, then_branch=branch, else_branch=branch))
     assert (
-        "Cos (ai.onnx, 2 nodes), If (ai.onnx, 1 node), Sin (ai.onnx, 2 nodes), "
-        "Gelu (com.microsoft, 1 node)"
+        "Cosh (ai.onnx, 2 nodes), Sinh (ai.onnx, 2 nodes), Gelu (com.microsoft, 1 node)"
     ) in refusal(g.save(tmp_path))
 
 

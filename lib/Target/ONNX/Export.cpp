@@ -198,6 +198,15 @@ LogicalResult asp::exportONNX(ModuleOp module, StringRef sourcePath,
     return mlir::emitError(UnknownLoc::get(module.getContext()))
            << "cannot export to ONNX: ";
   };
+  // Copying the weights first would only delay the refusal.
+  int64_t totalBytes = 0;
+  for (ParamOp param : module.getOps<ParamOp>())
+    if (isa<FloatType>(param.getTensorType().getElementType()) &&
+        !isa<WeightEncodingAttr>(param.getValue()))
+      totalBytes += getStorageBytes(param.getTensorType());
+  if (totalBytes > kMaxModelBytes && dataPath.empty())
+    return emitTooLarge(emitError);
+
   onnx::ModelProto model;
   if (failed(readModel(sourcePath, model, module.getContext())) ||
       failed(writeParams(module, *model.mutable_graph(), emitError)) ||
