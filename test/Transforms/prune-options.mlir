@@ -4,7 +4,7 @@
 // BEST: {method = "mask_2d_best", pattern = #asp.pattern<4:8 transposable>}
 
 // RUN: not %{prune}='method=random' 2>&1 | FileCheck %s --check-prefix=METHOD
-// METHOD: error: unknown pruning method 'random'; choose mask_1d,
+// METHOD: error: unknown pruning method 'random'; the choices are mask_1d,
 
 // RUN: not %{prune}='pattern=half' 2>&1 | FileCheck %s --check-prefix=SYNTAX
 // SYNTAX: error: expected a pattern N:M such as 2:4, but got 'half'

@@ -36,13 +36,19 @@ def check_by_differences(results, loss, weights, tolerance=2e-4):
             value[index] = original - step
             expected[index] = (above - loss(weights)) / (2 * step)
             value[index] = original
-        assert error(results[f"{name}.grad"], expected) < tolerance, name
+        # The importer splits a grouped convolution's weight by group.
+        assert error(results[f"{name}.grad"].ravel(), expected.ravel()) < tolerance, (
+            name
+        )
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_model_against_finite_differences(name, tmp_path):
     model = MODELS[name]()
-    gradients = compile_gradients(differentiate(model, tmp_path), tmp_path)
+    ir = differentiate(model, tmp_path)
+    if name == "transformer":
+        assert all(op in ir for op in ("asp.attention", "asp.norm ins", "asp.norm rms"))
+    gradients = compile_gradients(ir, tmp_path)
     for size in (1, 3):
         batch = model.batch(size)
         check_by_differences(
@@ -62,12 +68,16 @@ def test_model_against_pytorch(name, tmp_path):
     loss.backward()
     assert math.isclose(results["loss"], loss.item(), rel_tol=1e-5)
     for key, weight in weights.items():
-        assert error(results[f"{key}.grad"], weight.grad.numpy()) < 1e-5, key
+        actual = results[f"{key}.grad"].reshape(weight.shape)
+        assert error(actual, weight.grad.numpy()) < 1e-5, key
 
 
-@pytest.mark.parametrize("method", ["mask_1d", "mask_2d_best"])
-def test_masked_weights(method, tmp_path):
-    model = MODELS["mlp"]()
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("mlp", "mask_1d"), ("mlp", "mask_2d_best"), ("cnn", "mask_2d_greedy")],
+)
+def test_masked_weights(name, method, tmp_path):
+    model = MODELS[name]()
     ir = differentiate(model, tmp_path, f"--asp-prune=method={method}")
     assert ir.count("asp.sampled_matmul") == 2
     masks = model.read_masks(ir)
@@ -78,8 +88,27 @@ def test_masked_weights(method, tmp_path):
 
     results = compile_gradients(ir, tmp_path)(batch)
     check_by_differences(results, loss, model.weights)
-    for name, mask in masks.items():
-        assert not results[f"{name}.grad"][~mask].any()
+    for key, mask in masks.items():
+        assert not results[f"{key}.grad"][~mask].any()
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mlp",
+        pytest.param("transformer", marks=pytest.mark.long),
+        pytest.param("cnn", marks=pytest.mark.long),
+    ],
+)
+def test_model_on_a_gpu(name, device, tmp_path):
+    model = MODELS[name]()
+    ir = differentiate(model, tmp_path, "--asp-prune=method=mask_2d_best")
+    batch = model.batch(3)
+    expected = compile_gradients(ir, tmp_path)(batch)
+    gradients = compile_gradients(ir, tmp_path, "--target=sm_80", "--precision=f16")
+    for key, actual in gradients(batch, *device).items():
+        assert error(actual, expected[key]) < 2e-2, key
 
 
 def sigmoid(x):
@@ -288,3 +317,14 @@ def test_scatter_add_on_the_cpu(tmp_path):
 @on_each_device
 def test_scatter_add_on_a_gpu(device, tmp_path):
     check_scatter(compile_mlir(SCATTER, tmp_path, "--target", "sm_80"), *device)
+
+
+def test_reference_lowering_of_gradients(tmp_path):
+    model = MODELS["mlp"]()
+    ir = differentiate(model, tmp_path, "--asp-prune")
+    batch = model.batch(5)
+    expected = compile_gradients(ir, tmp_path)(batch)
+    lowered = optimise(ir, "--convert-asp-to-linalg")
+    assert "asp.sampled_matmul" not in lowered
+    for name, actual in compile_gradients(lowered, tmp_path)(batch).items():
+        assert error(actual, expected[name]) < 1e-5, name

@@ -71,7 +71,8 @@ class MaskedOptimizer:
         clauses = f"state({', '.join('%' + name for name in state)})" if state else ""
         clauses += " step(%step)" if "adam" in op else ""
         body = f"""
-          %scale = asp.clip_scale %g, %other {{max_norm = {MAX_NORM}}} : {T}, tensor<f32>
+          %scale = asp.clip_scale %g, %other {{max_norm = {MAX_NORM}}}
+              : {T}, tensor<f32>
           {", ".join(f"%new_{name}" for name in self.names)} = asp.{op} %w, %g {clauses}
               rate(%rate) scale(%scale)
               {{weight_decay = {DECAY}, clip_value = {LIMIT}{attributes}}} : {T}"""

@@ -90,7 +90,7 @@ class Transformer(Classifier):
     classes = 7
 
     def __init__(self):
-        shapes = {name: (8, 8) for name in ("wq", "wk", "wv", "up", "down")}
+        shapes = dict.fromkeys(("wq", "wk", "wv", "up", "down"), (8, 8))
         super().__init__(words=(7, 8), places=(6, 8), gain=(8,), shift=(8,), **shapes)
         g = self.graph
         ids = g.input("ids", ["batch", "length"], np.int64)
@@ -152,16 +152,18 @@ def windows(image, size, stride):
 
 class CNN(Classifier):
     def __init__(self):
-        super().__init__(k1=(4, 1, 3, 3), b1=(4,), k2=(4, 2, 3, 3), w=(16, 4))
+        super().__init__(
+            k1=(4, 1, 3, 3), b1=(4,), k2=(4, 2, 3, 3), k3=(4, 4, 2, 2), w=(16, 4)
+        )
         g = self.graph
-        x = g.Conv(g.input("x", ["batch", 1, 10, 10]), "k1", "b1", pads=[1] * 4)
+        x = g.Conv(g.input("x", ["batch", 1, 14, 14]), "k1", "b1", pads=[1] * 4)
         x = g.MaxPool(g.Relu(x), kernel_shape=[2, 2], strides=[2, 2])
         x = g.Conv(x, "k2", pads=[1] * 4, strides=[2, 2], group=2)
-        x = g.AveragePool(g.Tanh(x), kernel_shape=[2, 2])
+        x = g.Conv(g.AveragePool(g.Tanh(x), kernel_shape=[2, 2]), "k3")
         g.output(g.MatMul(g.Flatten(x), "w"))
 
     def batch(self, size):
-        return {"x": random(self.rng, size, 1, 10, 10), "labels": self.labels(size)}
+        return {"x": random(self.rng, size, 1, 14, 14), "labels": self.labels(size)}
 
     def forward(self, w, batch):
         def convolve(x, kernel, stride):
@@ -172,12 +174,14 @@ class CNN(Classifier):
         x = windows(np.maximum(x, 0), 2, 2).max((4, 5))
         groups = zip(np.split(x, 2, 1), np.split(w["k2"], 2), strict=True)
         x = np.concatenate([convolve(part, kernel, 2) for part, kernel in groups], 1)
-        return windows(np.tanh(x), 2, 1).mean((4, 5)).reshape(len(x), -1) @ w["w"]
+        x = windows(np.tanh(x), 2, 1).mean((4, 5))
+        x = np.einsum("nchwij,ocij->nohw", windows(x, 2, 1), w["k3"])
+        return x.reshape(len(x), -1) @ w["w"]
 
     def torch_forward(self, f, w, batch):
         x = f.max_pool2d(f.relu(f.conv2d(batch["x"], w["k1"], w["b1"], padding=1)), 2)
         x = f.conv2d(x, w["k2"], stride=2, padding=1, groups=2)
-        return f.avg_pool2d(x.tanh(), 2, 1).flatten(1) @ w["w"]
+        return f.conv2d(f.avg_pool2d(x.tanh(), 2, 1), w["k3"]).flatten(1) @ w["w"]
 
 
-MODELS = {"mlp": MLP, "transformer": Transformer}
+MODELS = {"mlp": MLP, "transformer": Transformer, "cnn": CNN}

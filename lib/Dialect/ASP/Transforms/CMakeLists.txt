@@ -1,7 +1,10 @@
 add_sparse_opt_mlir_library(SparseOptTransforms
   Access.cpp
+  CheckPatterns.cpp
   DetectPatterns.cpp
+  Exclude.cpp
   Prune.cpp
+  PruningRegistry.cpp
   Scalar.cpp
   Weights.cpp
 

@@ -6,10 +6,9 @@
 
 #include "sparse-opt/Compression/Masks.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
-#include "sparse-opt/Dialect/ASP/Transforms/Passes.h"
-#include "sparse-opt/Dialect/ASP/Transforms/Weights.h"
+#include "sparse-opt/Dialect/ASP/Transforms/PruningRegistry.h"
 
-#include "llvm/ADT/StringSwitch.h"
+#include "llvm/ADT/MapVector.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::asp {
@@ -19,54 +18,103 @@ namespace mlir::asp {
 
 using namespace mlir;
 using namespace mlir::asp;
-using sparse_opt::MaskMethod;
 
 namespace {
+/// How a weight is pruned.
+struct Recipe {
+  StringRef name;
+  const PruningMethod *method;
+  PatternAttr pattern;
+};
+
 struct PrunePass : asp::impl::PrunePassBase<PrunePass> {
   using Base::Base;
+  PrunePass(const PrunePassOptions &options, PruningRegistry registry)
+      : Base(options), registry(std::move(registry)) {}
   void runOnOperation() override;
 
 private:
-  LogicalResult parseOptions();
+  FailureOr<Recipe> getRecipe(StringRef name);
+  LogicalResult addLayerWeights(SmallVectorImpl<Weight> &weights,
+                                SymbolTableCollection &symbols);
   std::optional<std::string> findReasonToSkip(Weight &weight,
                                               const ParamMatches &exclusions);
-  void prune(Weight &weight, SymbolTable &table);
+  LogicalResult prune(Weight &weight, const Recipe &recipe, SymbolTable &table);
   /// Starts an error that does not print the whole module.
   InFlightDiagnostic emitError() {
     return mlir::emitError(getOperation().getLoc());
   }
 
-  PatternAttr target;
-  MaskMethod maskMethod = MaskMethod::Magnitude1D;
+  PruningRegistry registry;
+  /// The recipe for products, and those of the other layers that have their
+  /// own.
+  Recipe common;
+  DenseMap<ParamOp, Recipe> special;
 };
 } // namespace
 
-LogicalResult PrunePass::parseOptions() {
-  auto parsed = llvm::StringSwitch<std::optional<MaskMethod>>(method)
-                    .Case("mask_1d", MaskMethod::Magnitude1D)
-                    .Case("mask_2d_greedy", MaskMethod::Greedy2D)
-                    .Case("mask_2d_best", MaskMethod::Best2D)
-                    .Default(std::nullopt);
-  if (!parsed)
-    return emitError() << "unknown pruning method '" << method
-                       << "'; choose mask_1d, mask_2d_greedy or mask_2d_best";
-  maskMethod = *parsed;
+std::unique_ptr<Pass> asp::createPrunePass(const PrunePassOptions &options,
+                                           PruningRegistry registry) {
+  return std::make_unique<::PrunePass>(options, std::move(registry));
+}
 
-  auto [keptText, sizeText] = StringRef(pattern).split(':');
-  unsigned kept = 0, groupSize = 0;
-  if (keptText.getAsInteger(10, kept) || sizeText.getAsInteger(10, groupSize))
-    return emitError() << "expected a pattern N:M such as 2:4, but got '"
-                       << pattern << "'";
-  bool isTransposable = maskMethod != MaskMethod::Magnitude1D;
-  if (isTransposable && groupSize > sparse_opt::kMaxBlockSize)
-    return emitError() << method << " needs groups of at most "
+FailureOr<Recipe> PrunePass::getRecipe(StringRef name) {
+  Location loc = getOperation().getLoc();
+  const PruningMethod *found = registry.getMethod(name, loc);
+  PatternAttr target =
+      found ? parseGroupedPattern(loc, pattern, found->isTransposable)
+            : nullptr;
+  if (!target)
+    return failure();
+  if (found->isTransposable &&
+      target.getGroupSize() > sparse_opt::kMaxBlockSize)
+    return emitError() << name << " needs groups of at most "
                        << sparse_opt::kMaxBlockSize << ", but got "
-                       << groupSize;
-  target = PatternAttr::getChecked([&] { return emitError(); }, &getContext(),
-                                   isTransposable ? PatternKind::Transposable
-                                                  : PatternKind::Grouped,
-                                   kept, groupSize);
-  return success(target != nullptr);
+                       << target.getGroupSize();
+  return Recipe{name, found, target};
+}
+
+/// Adds the weights of registered layers that no product multiplies by.
+LogicalResult PrunePass::addLayerWeights(SmallVectorImpl<Weight> &weights,
+                                         SymbolTableCollection &symbols) {
+  llvm::MapVector<ParamOp, SmallVector<OpOperand *>> uses;
+  getOperation().walk([&](ReadOp read) {
+    auto param =
+        symbols.lookupNearestSymbolFrom<ParamOp>(read, read.getParamAttr());
+    llvm::append_range(uses[param], llvm::make_pointer_range(read->getUses()));
+  });
+  for (Weight &weight : weights)
+    uses[weight.param].clear();
+
+  special.clear();
+  for (auto &[param, operands] : uses) {
+    Weight weight = {param};
+    const PrunableLayer *owner = nullptr;
+    for (OpOperand *use : operands) {
+      const PrunableLayer *layer = registry.getLayer(use->getOwner());
+      std::optional<WeightAxes> axes =
+          layer ? layer->getWeightAxes(*use) : std::nullopt;
+      if (axes && !owner)
+        std::tie(owner, weight.axes) = std::pair(layer, axes);
+      else if (!axes || axes != weight.axes)
+        weight.otherUser = use->getOwner();
+    }
+    if (!owner)
+      continue;
+    size_t rank = param.getTensorType().getRank();
+    if (weight.axes->group >= rank ||
+        weight.axes->feature.value_or(0) >= rank ||
+        weight.axes->feature == weight.axes->group)
+      return emitError() << "a registered layer gives '" << param.getSymName()
+                         << "' axes that it does not have";
+    FailureOr<Recipe> recipe =
+        owner->method.empty() ? common : getRecipe(owner->method);
+    if (failed(recipe))
+      return failure();
+    special[param] = *recipe;
+    weights.push_back(weight);
+  }
+  return success();
 }
 
 /// Whether every product applies the mask parameter of `weight`.
@@ -82,9 +130,11 @@ std::optional<std::string>
 PrunePass::findReasonToSkip(Weight &weight, const ParamMatches &exclusions) {
   if (auto entry = exclusions.find(weight.param); entry != exclusions.end())
     return llvm::formatv("it is excluded by '{0}'", entry->second);
-  if (auto obstacle = weight.findObstacle(target.getGroupSize()))
+  if (weight.param->hasAttr(kExcludeAttr))
+    return llvm::formatv("it has the attribute '{0}'", kExcludeAttr);
+  if (auto obstacle = weight.findObstacle(common.pattern.getGroupSize()))
     return obstacle;
-  if (weight.otherUser)
+  if (weight.otherUser && !tied)
     return llvm::formatv("it is tied to another use, by '{0}'",
                          weight.otherUser->getName());
   if (!usesOwnMask(weight) &&
@@ -123,7 +173,8 @@ static void applyMask(Weight &weight, ElementsAttr mask) {
       }));
 }
 
-void PrunePass::prune(Weight &weight, SymbolTable &table) {
+LogicalResult PrunePass::prune(Weight &weight, const Recipe &recipe,
+                               SymbolTable &table) {
   ParamOp param = weight.param;
   // What an earlier mask has dropped must not compete.
   auto maskParam = table.lookup<ParamOp>(param.getMaskName());
@@ -134,14 +185,22 @@ void PrunePass::prune(Weight &weight, SymbolTable &table) {
       getMaskType(param.getType()), param.getMaskName(),
       [&](MutableArrayRef<char> bits) {
         SmallVector<char> storage;
-        computeMask(weight.getView(getBytes(param.getValue(), storage)),
-                    {target.getKept(), target.getGroupSize()}, maskMethod,
-                    {reinterpret_cast<uint8_t *>(bits.data()), bits.size()});
+        recipe.method->computeMask(
+            weight.getView(getBytes(param.getValue(), storage)),
+            {recipe.pattern.getKept(), recipe.pattern.getGroupSize()},
+            {reinterpret_cast<uint8_t *>(bits.data()), bits.size()});
       });
   applyMask(weight, mask);
-  weight.recordPattern(target, method);
+  SmallVector<char> storage;
+  if (!weight.hasPattern(getBytes(param.getValue(), storage), recipe.pattern))
+    return emitError() << "the method '" << recipe.name << "' does not give '"
+                       << param.getSymName() << "' the pattern "
+                       << recipe.pattern.str();
+  weight.recordPattern(recipe.pattern, recipe.name);
   if (maskParam)
-    return maskParam.setValueAttr(mask);
+    maskParam.setValueAttr(mask);
+  if (maskParam || !masks)
+    return success();
 
   OpBuilder builder(&getContext());
   builder.setInsertionPointAfter(param);
@@ -152,11 +211,14 @@ void PrunePass::prune(Weight &weight, SymbolTable &table) {
     builder.setInsertionPoint(product);
     product.setMask(ReadOp::create(builder, product.getLoc(), maskParam));
   }
+  return success();
 }
 
 void PrunePass::runOnOperation() {
-  if (failed(parseOptions()))
+  FailureOr<Recipe> parsed = getRecipe(method);
+  if (failed(parsed))
     return signalPassFailure();
+  common = *parsed;
   FailureOr<ParamMatches> exclusions =
       matchParams(getOperation(), exclude, "the exclusion");
   if (failed(exclusions))
@@ -167,6 +229,8 @@ void PrunePass::runOnOperation() {
     return symbols.getSymbolTable(weight.param->getParentOp());
   };
   SmallVector<Weight> weights = collectWeights(getOperation(), symbols);
+  if (failed(addLayerWeights(weights, symbols)))
+    return signalPassFailure();
   SmallVector<Weight *> chosen;
   SmallVector<std::pair<Weight *, std::string>> skipped;
   for (Weight &weight : weights) {
@@ -180,8 +244,8 @@ void PrunePass::runOnOperation() {
   }
 
   if (chosen.empty()) {
-    InFlightDiagnostic error = emitError()
-                               << "no weight can be pruned to " << target.str();
+    InFlightDiagnostic error = emitError() << "no weight can be pruned to "
+                                           << common.pattern.str();
     if (weights.empty())
       error << ": no 'asp.masked_matmul' takes its weight from a parameter";
     for (auto &[weight, reason] : skipped)
@@ -193,7 +257,12 @@ void PrunePass::runOnOperation() {
   for (auto &[weight, reason] : skipped)
     if (!weight->isSparse())
       weight->recordDense(reason);
-  for (Weight *weight : chosen)
-    if (weight->param.getPatternAttr() != target || !usesOwnMask(*weight))
-      prune(*weight, getTable(*weight));
+  for (Weight *weight : chosen) {
+    Recipe recipe = special.lookup_or(weight->param, common);
+    SymbolTable &table = getTable(*weight);
+    bool isDone = weight->param.getPatternAttr() == recipe.pattern &&
+                  table.lookup(weight->param.getMaskName());
+    if (!isDone && failed(prune(*weight, recipe, table)))
+      return signalPassFailure();
+  }
 }

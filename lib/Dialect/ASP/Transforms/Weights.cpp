@@ -8,6 +8,8 @@
 
 #include "sparse-opt/Dialect/ASP/IR/Windows.h"
 
+#include "sparse-opt/Compression/Masks.h"
+
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -108,9 +110,24 @@ asp::matchParams(Operation *root, ArrayRef<std::string> globs, StringRef role) {
   return found;
 }
 
+PatternAttr asp::parseGroupedPattern(Location loc, StringRef text,
+                                     bool isTransposable) {
+  auto [keptText, sizeText] = text.split(':');
+  unsigned kept = 0, groupSize = 0;
+  if (keptText.getAsInteger(10, kept) || sizeText.getAsInteger(10, groupSize)) {
+    emitError(loc) << "expected a pattern N:M such as 2:4, but got '" << text
+                   << "'";
+    return {};
+  }
+  return PatternAttr::getChecked(
+      [&] { return emitError(loc); }, loc.getContext(),
+      isTransposable ? PatternKind::Transposable : PatternKind::Grouped, kept,
+      groupSize);
+}
+
 std::optional<std::string> Weight::findObstacle(unsigned groupSize) const {
   RankedTensorType type = ParamOp(param).getTensorType();
-  if (products.empty())
+  if (products.empty() && !axes)
     return "it is transformed before it reaches a product";
   if (type.getEncoding())
     return "it is already encoded";
@@ -120,11 +137,12 @@ std::optional<std::string> Weight::findObstacle(unsigned groupSize) const {
     return "it has no elements";
   if (!llvm::all_equal(llvm::map_to_vector(products, getGroupAxis)))
     return "its products sum over different dimensions";
-  std::optional<size_t> axis = getGroupAxis(products.front());
+  std::optional<size_t> axis =
+      axes ? axes->group : getGroupAxis(products.front());
   int64_t length = axis ? type.getDimSize(*axis) : 1;
-  if (length < groupSize && isDepthwise(products.front()))
+  if (length < groupSize && !axes && isDepthwise(products.front()))
     return "it is depthwise, so each filter has one input channel";
-  if (length < groupSize && isConvolution(products.front()))
+  if (length < groupSize && !axes && isConvolution(products.front()))
     return llvm::formatv(
         "it has fewer input channels ({0}) than a group of {1}", length,
         groupSize);
@@ -134,11 +152,33 @@ std::optional<std::string> Weight::findObstacle(unsigned groupSize) const {
   return std::nullopt;
 }
 
-sparse_opt::WeightView Weight::getView(ArrayRef<char> bytes) const {
-  MaskedMatmulOp product = products.front();
-  RankedTensorType type = product.getWeight().getType();
+static WeightAxes getAxes(const Weight &weight) {
+  if (weight.axes)
+    return *weight.axes;
+  MaskedMatmulOp product = weight.products.front();
+  return {*getGroupAxis(product), getFeatureAxis(product)};
+}
+
+static sparse_opt::WeightView getViewAlong(ParamOp param, ArrayRef<char> bytes,
+                                           WeightAxes axes) {
+  RankedTensorType type = param.getTensorType();
   return {std::as_bytes(std::span(bytes)), *getFormat(type.getElementType()),
-          type.getShape(), *getGroupAxis(product), getFeatureAxis(product)};
+          type.getShape(), axes.group, axes.feature};
+}
+
+sparse_opt::WeightView Weight::getView(ArrayRef<char> bytes) const {
+  return getViewAlong(param, bytes, getAxes(*this));
+}
+
+bool Weight::hasPattern(ArrayRef<char> bytes, PatternAttr pattern) const {
+  auto holdsAlong = [&](WeightAxes along) {
+    return sparse_opt::hasPattern(getViewAlong(param, bytes, along),
+                                  {pattern.getKept(), pattern.getGroupSize()});
+  };
+  auto [group, feature] = getAxes(*this);
+  return holdsAlong({group, feature}) &&
+         (pattern.getKind() != PatternKind::Transposable || !feature ||
+          holdsAlong({*feature, group}));
 }
 
 bool Weight::isSparse() const {

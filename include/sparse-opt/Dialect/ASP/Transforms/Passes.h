@@ -12,6 +12,9 @@
 
 namespace mlir::asp {
 
+/// On a parameter that `--asp-prune` is to leave dense.
+constexpr StringLiteral kExcludeAttr = "asp.exclude";
+
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "sparse-opt/Dialect/ASP/Transforms/Passes.h.inc"

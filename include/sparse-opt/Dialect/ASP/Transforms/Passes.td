@@ -24,10 +24,13 @@ def PrunePass : Pass<"asp-prune", "::mlir::ModuleOp"> {
     | `mask_2d_best` | N in each row and column of a block, with the largest total magnitude |
 
     The decision is made once for each parameter, over all of its users, and is
-    recorded on it. A weight stays dense, with a `reason`, if it is excluded, if
-    anything but a product uses it (a tied embedding, say), if its products sum
-    over different dimensions, or if the reduction is shorter than M. A weight
-    that is already pruned to the pattern is left as it is.
+    recorded on it. A weight stays dense, with a `reason`, if it is excluded by a
+    glob or by the attribute `asp.exclude`, if anything but a product uses it (a
+    tied embedding, say) and `tied` is off, if its products sum over different
+    dimensions, or if the reduction is shorter than M. A weight that is already
+    pruned to the pattern is left as it is.
+
+    In C++, a `PruningRegistry` adds other methods and other kinds of layer.
 
     A weight that is not finite, an exclusion that matches no parameter, and a
     run that leaves every weight dense are errors.
@@ -38,7 +41,44 @@ def PrunePass : Pass<"asp-prune", "::mlir::ModuleOp"> {
     Option<"method", "method", "std::string", [{"mask_1d"}],
            "mask_1d, mask_2d_greedy or mask_2d_best">,
     ListOption<"exclude", "exclude", "std::string",
-               "Globs for the names or source names of weights to leave dense">
+               "Globs for the names or source names of weights to leave dense">,
+    Option<"masks", "masks", "bool", "true",
+           "Create mask parameters; otherwise only write the zeros">,
+    Option<"tied", "tied", "bool", "false",
+           "Also prune weights that other ops use, which then see the zeros">
+  ];
+  let dependentDialects = ["::mlir::asp::ASPDialect"];
+}
+
+def ExcludePass : Pass<"asp-exclude", "::mlir::ModuleOp"> {
+  let summary = "Marks parameters that are not to be pruned";
+  let description = [{
+    Sets the attribute `asp.exclude`, which `--asp-prune` obeys. Exclusions add
+    up until they are cleared. A glob that matches no parameter is an error.
+  }];
+  let options = [
+    ListOption<"params", "params", "std::string",
+               "Globs for the names or source names of parameters to exclude">,
+    Option<"clear", "clear", "bool", "false", "Remove all earlier exclusions">
+  ];
+}
+
+def CheckPatternsPass : Pass<"asp-check-patterns", "::mlir::ModuleOp"> {
+  let summary = "Checks the patterns of weights, and reports their densities";
+  let description = [{
+    Looks at the values, not the masks, of the floating-point weights of
+    products. A remark gives each one's density, the share of entries that are
+    not zero. It is an error if a weight breaks its recorded N:M pattern: if any
+    group, or for a transposable pattern any group of a row or of a column, has
+    more than N non-zero entries.
+
+    With `pattern`, every weight that is not recorded as dense must have that
+    pattern instead. The pass changes nothing.
+  }];
+  let options = [
+    Option<"pattern", "pattern", "std::string", "", "The N:M to require">,
+    Option<"transposable", "transposable", "bool", "false",
+           "Require it along the features too">
   ];
   let dependentDialects = ["::mlir::asp::ASPDialect"];
 }

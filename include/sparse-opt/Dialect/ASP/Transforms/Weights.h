@@ -33,6 +33,19 @@ using ParamMatches = DenseMap<ParamOp, StringRef>;
 FailureOr<ParamMatches>
 matchParams(Operation *root, ArrayRef<std::string> globs, StringRef role);
 
+/// Parses a pass option such as "2:4", or reports an error and gives null.
+PatternAttr parseGroupedPattern(Location loc, StringRef text,
+                                bool isTransposable);
+
+/// The dimensions of a weight that its groups run along.
+struct WeightAxes {
+  size_t group;
+  /// The second one, for a transposable pattern.
+  std::optional<size_t> feature;
+
+  bool operator==(const WeightAxes &) const = default;
+};
+
 /// A parameter that the weight of some product comes from.
 struct Weight {
   ParamOp param;
@@ -40,6 +53,8 @@ struct Weight {
   SmallVector<MaskedMatmulOp> products;
   /// An op that uses its elements in any other way, or null.
   Operation *otherUser = nullptr;
+  /// For the weight of a layer that is no product: its axes.
+  std::optional<WeightAxes> axes;
 
   /// Why the weight cannot have groups of `groupSize`, if there is a reason.
   std::optional<std::string> findObstacle(unsigned groupSize) const;
@@ -47,6 +62,9 @@ struct Weight {
   /// Shows `bytes`, which have the parameter's type, as rows along the
   /// dimension that groups run along. There must be no obstacle.
   sparse_opt::WeightView getView(ArrayRef<char> bytes) const;
+
+  /// Whether `bytes`, as for `getView`, have the N:M `pattern`.
+  bool hasPattern(ArrayRef<char> bytes, PatternAttr pattern) const;
 
   /// Whether a pattern other than the dense one is recorded.
   bool isSparse() const;
