@@ -277,10 +277,10 @@ def test_opset_11(check):
     )
 
 
-def test_small_static_batched_product(check):
+def test_small_static_product(check):
+    """Its kernel is one whose prologue LLVM would sink past live registers."""
     g = Graph()
-    x, y = g.input("x", [4, 1, 2]), g.input("y", [4, 2, 2])
-    check(g, g.Add(g.MatMul(g.Neg(x), g.Neg(y)), x))
+    check(g, g.MatMul(g.input("x", [2, 2, 3, 3]), g.input("y", [2, 2, 3, 4])))
 
 
 def test_checks_at_run_time(tmp_path, build):

@@ -11,6 +11,7 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -51,6 +52,18 @@ static std::unique_ptr<llvm::Module> translate(ModuleOp module,
     if (isa<LLVM::LLVMDialect>(op.getDialect()))
       code->push_back(op.clone());
   return translateModuleToLLVMIR(*code, context, "model");
+}
+
+/// Tasks keep large panels on the stack, and must not step over its guard.
+static void probeStack(llvm::Function &function) {
+  function.addFnAttr("probe-stack", "inline-asm");
+  // On x86 the probing loop overwrites r11, which can be live if LLVM sinks the
+  // prologue into the function. Touching the frame at once keeps it on top.
+  llvm::BasicBlock &entry = function.getEntryBlock();
+  llvm::IRBuilder<> builder(&entry, entry.begin());
+  builder.CreateStore(builder.getInt8(0),
+                      builder.CreateAlloca(builder.getInt8Ty()),
+                      /*isVolatile=*/true);
 }
 
 static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
@@ -101,8 +114,7 @@ static LogicalResult emitObject(ModuleOp module, const HostProcessor &processor,
     if (function.isDeclaration())
       continue;
     function.addFnAttr("tune-cpu", processor.tuning);
-    // Tasks keep large panels on the stack, and must not step over its guard.
-    function.addFnAttr("probe-stack", "inline-asm");
+    probeStack(function);
   }
   optimize(*code, *machine);
 
