@@ -10,6 +10,10 @@
 
 #include <map>
 
+#if defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
 using namespace sparse_opt;
 
 /// Whether each feature is usable, which takes the operating system's support
@@ -30,7 +34,8 @@ static std::map<std::string_view, bool> detectFeatures() {
           FEATURE("avx512bf16"), FEATURE("avx512fp16")};
 #undef FEATURE
 #elif defined(__aarch64__)
-  return {{"neon", true}};
+  return {{"neon", true},
+          {"dotprod", (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0}};
 #else
   return {};
 #endif

@@ -2,13 +2,17 @@ add_sparse_opt_mlir_library(SparseOptCodegenCPU
   Attention.cpp
   GenerateKernels.cpp
   Generic.cpp
+  Instructions.cpp
   Matmul.cpp
   Norm.cpp
   Panel.cpp
   Pipeline.cpp
   Pixels.cpp
+  Product.cpp
   ScatterAdd.cpp
   Schedule.cpp
+  StripDecoder.cpp
+  Strips.cpp
 
   LINK_LIBS
   SparseOptCodegenCommon

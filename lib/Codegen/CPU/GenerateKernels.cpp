@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Instructions.h"
 #include "Tasks.h"
 #include "sparse-opt/Codegen/CPU/Passes.h"
 #include "sparse-opt/Codegen/Common/SharedLibrary.h"
@@ -122,25 +123,34 @@ static void emitLauncher(Kernel kernel, LLVM::LLVMFuncOp task, int64_t lanes) {
   });
 }
 
+static LogicalResult checkSchedule(MaskedMatmulOp op, VectorTarget target) {
+  if (!isa_and_present<CPUScheduleAttr, CPUStripsAttr>(op.getScheduleAttr()))
+    return op.emitOpError("has no CPU schedule");
+  auto strips = dyn_cast<CPUStripsAttr>(op.getScheduleAttr());
+  if (strips && !target.includes(strips.getInstructions()))
+    return op.emitOpError("is scheduled for ")
+           << stringifyEnum(strips.getInstructions())
+           << " instructions, but the target has "
+           << stringifyEnum(target.instructions);
+  return success();
+}
+
 namespace {
 struct GenerateCPUKernelsPass
     : asp::impl::GenerateCPUKernelsPassBase<GenerateCPUKernelsPass> {
   using Base::Base;
 
   void runOnOperation() override {
-    FailureOr<int64_t> vectorLanes =
-        getVectorLanes(getOperation().getLoc(), lanes);
-    if (failed(vectorLanes))
+    FailureOr<VectorTarget> target =
+        VectorTarget::get(getOperation().getLoc(), lanes, instructions);
+    if (failed(target))
       return signalPassFailure();
     for (Kernel kernel : Kernel::collect(getOperation())) {
       auto product = dyn_cast<MaskedMatmulOp>(kernel.getOp());
-      if (product &&
-          !isa_and_present<CPUScheduleAttr>(product.getScheduleAttr())) {
-        product.emitOpError("has no CPU schedule");
+      if (product && failed(checkSchedule(product, *target)))
         return signalPassFailure();
-      }
-      emitLauncher(kernel, emitTaskFunction(kernel, *vectorLanes),
-                   *vectorLanes);
+      emitLauncher(kernel, emitTaskFunction(kernel, target->lanes),
+                   target->lanes);
     }
   }
 };

@@ -18,11 +18,14 @@ using namespace mlir;
 
 void asp::buildLowerToCPUPipeline(OpPassManager &pm,
                                   const LowerToCPUOptions &options) {
-  buildFusionPipeline(pm, options.precision, {.convolutions = true});
-  pm.addPass(createScheduleCPUKernelsPass({options.lanes}));
+  buildFusionPipeline(pm, options.precision,
+                      {.int8 = true, .convolutions = true});
+  pm.addPass(
+      createScheduleCPUKernelsPass({options.lanes, options.instructions}));
   pm.addPass(createLowerAffinePass());
   pm.addPass(createOutlineKernelsPass());
-  pm.addPass(createGenerateCPUKernelsPass({options.lanes}));
+  pm.addPass(
+      createGenerateCPUKernelsPass({options.lanes, options.instructions}));
   pm.addPass(createLowerEntryPointsPass());
 
   // Processors compute with bf16 only through library calls, so it is widened

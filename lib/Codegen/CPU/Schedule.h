@@ -8,13 +8,18 @@
 #define SPARSE_OPT_LIB_CODEGEN_CPU_SCHEDULE_H
 
 #include "sparse-opt/Compression/PairPacking.h"
-#include "sparse-opt/Dialect/ASP/IR/ASP.h"
+#include "sparse-opt/Compression/StripPacking.h"
+#include "sparse-opt/Dialect/ASP/IR/StripSchedule.h"
 
 namespace mlir::asp::cpu {
 
 /// The layout in which `schedule` expects a frozen weight with `pattern`.
 sparse_opt::PairLayout getPairLayout(CPUScheduleAttr schedule,
                                      PatternAttr pattern);
+
+/// The layout in which `schedule` expects the weight of `op`.
+sparse_opt::StripLayout getStripLayout(CPUStripsAttr schedule,
+                                       MaskedMatmulOp op);
 
 } // namespace mlir::asp::cpu
 

@@ -36,8 +36,9 @@ HostProcessor HostProcessor::getNative() {
   // Only what kernels gain from, so that they run on as many machines as can
   // be.
   llvm::StringMap<bool> present = llvm::sys::getHostCPUFeatures();
-  for (StringRef feature : {"sse4.2", "avx", "avx2", "fma", "f16c", "avx512f",
-                            "avx512vl", "avx512bw", "avx512dq", "neon"})
+  for (StringRef feature :
+       {"sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "avx512vl",
+        "avx512bw", "avx512dq", "avxvnni", "avx512vnni", "neon", "dotprod"})
     if (present.lookup(feature))
       processor.features.push_back(feature.str());
   return processor;

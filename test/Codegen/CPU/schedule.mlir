@@ -3,10 +3,10 @@
 
 // LANES: a vector has 4, 8 or 16 lanes, not 5
 
-// CHECK: asp.param @half {{.*}} {kernel = "cpu sparse 2x48", sparse_kernel}
-// CHECK: asp.param @half.packed : tensor<200x2xf32, #asp.packed<bytes = 1048>>
+// CHECK: asp.param @half {{.*}} {kernel = "cpu sparse 2x48 or 8x12", sparse_kernel}
+// CHECK: asp.param @half.packed : tensor<200x2xf32, #asp.packed<bytes = 5088>>
 asp.param @half : tensor<200x2xf32> = dense<0.0> : tensor<200x2xf32>
-// CHECK: asp.param @most {{.*}} {kernel = "cpu dense 2x48", reason = "no sparse kernel for 3:4"}
+// CHECK: asp.param @most {{.*}} {kernel = "cpu dense 2x48 or 8x12", reason = "no sparse kernel for 3:4"}
 asp.param @most : tensor<200x2xf32> = dense<0.0> : tensor<200x2xf32>
 
 #maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (k, n)>,
@@ -15,11 +15,12 @@ asp.param @most : tensor<200x2xf32> = dense<0.0> : tensor<200x2xf32>
 !w = tensor<200x2xf32>
 !y = tensor<?x2xf32>
 
-// The reduction is cut into equal blocks.
+// The reduction is cut into equal blocks. A call with few tokens takes strips.
 
 // CHECK-LABEL: func @frozen(
 // CHECK:         asp.read @half.packed
-// CHECK:         #asp.cpu_schedule<lanes = 8, vectors = 6, depth = 100, sparse = true>
+// CHECK:         #asp.cpu_strips<{{.*}} lanes = 8, tokens = 12, depth = 384, weights = f32, sparse = true,
+// CHECK-SAME:    otherwise = #asp.cpu_schedule<lanes = 8, vectors = 6, depth = 100, sparse = true>
 // CHECK:         #asp.cpu_schedule<lanes = 8, vectors = 6, depth = 100, sparse = false>
 func.func @frozen(%x: !x, %init: !y) -> (!y, !y) {
   %half = asp.read @half : !w

@@ -25,6 +25,9 @@ struct LowerToCPUOptions : PassPipelineOptions<LowerToCPUOptions> {
   Option<unsigned> lanes{
       *this, "lanes", llvm::cl::init(0),
       llvm::cl::desc("The f32 lanes of a vector, or 0 for this machine's")};
+  Option<std::string> instructions{
+      *this, "instructions",
+      llvm::cl::desc("The vector instruction set, if not this machine's")};
 };
 
 /// Takes raised and pruned IR to LLVM-dialect functions and packed parameters,

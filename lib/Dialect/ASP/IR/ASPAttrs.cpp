@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
+#include "sparse-opt/Dialect/ASP/IR/StripSchedule.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"

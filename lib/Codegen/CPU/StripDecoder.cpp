@@ -1,0 +1,330 @@
+//===- StripDecoder.cpp - Multiplies by packed strips ---------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "StripDecoder.h"
+
+#include "Tasks.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace mlir::asp;
+using namespace mlir::asp::cpu;
+using sparse_opt::ByteProduct;
+using sparse_opt::StripLayout;
+
+/// With this few tokens, a step is so short that loop overhead would show.
+/// With more, unrolling only spills registers.
+static constexpr size_t kFewTokens = 2;
+
+static Value getZero(CodeBuilder &b, Type type) {
+  return arith::ConstantOp::create(b, b.getZeroAttr(type));
+}
+
+/// Splats `constant` to the type of the integer vector `like`.
+static Value splatLike(CodeBuilder &b, Value like, int64_t constant) {
+  auto type = cast<VectorType>(like.getType());
+  Attribute element = b.getIntegerAttr(type.getElementType(), constant);
+  return arith::ConstantOp::create(b, DenseElementsAttr::get(type, element));
+}
+
+template <typename OpTy>
+static Value withConstant(CodeBuilder &b, Value vector, int64_t constant) {
+  return b.createOrFold<OpTy>(vector, splatLike(b, vector, constant));
+}
+
+/// Signed bytes as `VectorUnit::dot` takes them on the left, where an unsigned
+/// operand has 128 added.
+static Value asLeftOperand(CodeBuilder &b, Value bytes, ByteProduct product) {
+  if (product == ByteProduct::Signed)
+    return bytes;
+  return withConstant<arith::XOrIOp>(b, bytes, -128);
+}
+
+Values StripDecoder::forEachStep(
+    Pointer run, int64_t unroll, ValueRange sums,
+    function_ref<void(const Step &, MutableArrayRef<Value>)> apply) const {
+  // The processor's own prefetcher stops at the end of each page.
+  constexpr int64_t kPrefetchBytes = 2048;
+  prefetch(b, run + kPrefetchBytes, layout.getRunBytes());
+
+  Values initial = sums;
+  if (layout.sparse)
+    initial.push_back(run.as(b.getI32Type()).load(layout.lanes));
+  auto emitSteps = [&](Int first, ValueRange carried) {
+    Values next = carried;
+    Value positions = layout.sparse ? next.pop_back_val() : Value();
+    for (int64_t offset = 0; offset < unroll; ++offset) {
+      apply({first, offset, positions}, next);
+      if (positions)
+        positions = withConstant<arith::ShRUIOp>(b, positions,
+                                                 StripLayout::kPositionBits);
+    }
+    if (positions)
+      next.push_back(positions);
+    return next;
+  };
+  Values results = unroll == layout.getRunSteps()
+                       ? emitSteps(b.index(0), initial)
+                       : b.loop(b.index(0), b.index(layout.getRunSteps()),
+                                unroll, initial, emitSteps);
+  results.truncate(sums.size());
+  return results;
+}
+
+Value StripDecoder::getColumns(const Step &step) const {
+  if (!layout.sparse)
+    return unit.constant(b.getI8Type(), {0, 1, 2, 3});
+  Value positions = withConstant<arith::AndIOp>(
+      b, unit.bitcast(step.positions, b.getI8Type()), 3);
+  return arith::OrIOp::create(b, positions,
+                              unit.constant(b.getI8Type(), {0, 0, 4, 4}));
+}
+
+Value StripDecoder::loadBytes(Pointer bytes, const Step &step,
+                              Value columns) const {
+  int64_t depth = layout.getRunDepth() / layout.getRunSteps();
+  Pointer table = bytes + step.first * depth + step.offset * depth;
+  return layout.sparse ? unit.pickBytes(table, depth, columns)
+                       : unit.repeat(table, depth);
+}
+
+//===----------------------------------------------------------------------===//
+// f32
+//===----------------------------------------------------------------------===//
+
+namespace {
+class FloatDecoder : public StripDecoder {
+public:
+  using StripDecoder::StripDecoder;
+
+  int64_t getBlockBytes() const override {
+    return getBlockDepth() * sizeof(float);
+  }
+
+  void prepare(Pointer block, Value activations) const override {
+    block.as(b.getF32Type()).store(b.castFloat(activations, b.getF32Type()));
+  }
+
+  Values multiply(Pointer record, Pointer blocks,
+                  ValueRange sums) const override {
+    Pointer values = (record + layout.getValuesOffset()).as(b.getF32Type());
+    auto apply = [&](const Step &step, MutableArrayRef<Value> sums) {
+      Value weights =
+          (values + step.first * layout.lanes + step.offset * layout.lanes)
+              .load(layout.lanes);
+      for (auto [token, sum] : llvm::enumerate(sums)) {
+        Pointer block = (blocks + token * getBlockBytes()).as(b.getF32Type());
+        Value activations =
+            layout.sparse
+                ? unit.pickFloats(block + step.first * 2 + step.offset / 2 * 4,
+                                  step.positions)
+                : unit.repeat(block + step.first + step.offset, 1);
+        sum = vector::FMAOp::create(b, weights, activations, sum);
+      }
+    };
+    return forEachStep(record, sums.size() > kFewTokens ? 2 : 8, sums, apply);
+  }
+};
+
+//===----------------------------------------------------------------------===//
+// i8
+//===----------------------------------------------------------------------===//
+
+class ByteDecoder : public StripDecoder {
+public:
+  using StripDecoder::StripDecoder;
+
+  int64_t getBlockBytes() const override {
+    return getBlockDepth() * (product == ByteProduct::Magnitudes ? 2 : 1);
+  }
+
+  void prepare(Pointer block, Value activations) const override {
+    if (product != ByteProduct::Magnitudes)
+      return block.store(asLeftOperand(b, activations, product));
+    // The activations of each step are followed by their complements.
+    SmallVector<int64_t> mask;
+    for (int64_t first = 0; first < getBlockDepth(); first += getStepDepth())
+      for (int64_t start : {first, getBlockDepth() + first})
+        llvm::append_range(mask, llvm::seq(start, start + getStepDepth()));
+    block.store(vector::ShuffleOp::create(
+        b, activations, withConstant<arith::XOrIOp>(b, activations, -1), mask));
+  }
+
+  Values multiply(Pointer record, Pointer blocks,
+                  ValueRange sums) const override {
+    int64_t bytes = layout.getVectorBytes();
+    auto apply = [&](const Step &step, MutableArrayRef<Value> sums) {
+      Value weights = (record + step.first * bytes +
+                       (layout.getValuesOffset() + step.offset * bytes))
+                          .load(bytes);
+      Value columns = getColumns(step);
+      if (product == ByteProduct::Magnitudes)
+        return applyMagnitudes(step, weights, columns, blocks, sums);
+      for (auto [token, sum] : llvm::enumerate(sums))
+        sum = unit.dot(
+            sum, loadBytes(blocks + token * getBlockBytes(), step, columns),
+            weights);
+    };
+    return forEachStep(record,
+                       sums.size() > kFewTokens ? 1 : layout.getRunSteps(),
+                       sums, apply);
+  }
+
+private:
+  int64_t getStepDepth() const {
+    return getBlockDepth() / layout.getRunSteps();
+  }
+
+  /// The shuffle that picks an activation also applies the weight's sign.
+  void applyMagnitudes(const Step &step, Value weights, Value columns,
+                       Pointer blocks, MutableArrayRef<Value> sums) const {
+    Value isNegative = arith::CmpIOp::create(b, arith::CmpIPredicate::slt,
+                                             weights, splatLike(b, weights, 0));
+    Value indices = arith::SelectOp::create(
+        b, isNegative, withConstant<arith::OrIOp>(b, columns, getStepDepth()),
+        columns);
+    Value magnitudes = math::AbsIOp::create(b, weights);
+    int64_t size = 2 * getStepDepth();
+    Pointer tables = blocks + step.first * size + step.offset * size;
+    for (auto [token, sum] : llvm::enumerate(sums))
+      sum = unit.dot(
+          sum, magnitudes,
+          unit.pickBytes(tables + token * getBlockBytes(), size, indices));
+  }
+};
+
+//===----------------------------------------------------------------------===//
+// i4
+//===----------------------------------------------------------------------===//
+
+/// A block holds activations that are rounded to bytes, and then their scale.
+/// It spans at most eight steps, so its products fit in short sums.
+class NibbleDecoder : public StripDecoder {
+public:
+  using StripDecoder::StripDecoder;
+
+  int64_t getBlockDepth() const override {
+    int64_t twoRuns = 2 * layout.getRunDepth();
+    return layout.group % twoRuns == 0 ? twoRuns : layout.getRunDepth();
+  }
+
+  int64_t getBlockBytes() const override {
+    return getBlockDepth() + sizeof(float);
+  }
+
+  void prepare(Pointer block, Value activations) const override {
+    Type f32 = b.getF32Type();
+    Value values = b.castFloat(activations, f32);
+    auto type = cast<VectorType>(values.getType());
+    auto getBits = [&](Value floats) {
+      return arith::BitcastOp::create(b, type.clone(b.getI32Type()), floats);
+    };
+
+    // Magnitudes order as their bits do, and a NaN is the largest.
+    Value largest =
+        vector::ReductionOp::create(b, vector::CombiningKind::MAXSI,
+                                    getBits(math::AbsFOp::create(b, values)));
+    Value scale = arith::MaximumFOp::create(
+        b,
+        arith::DivFOp::create(b, arith::BitcastOp::create(b, f32, largest),
+                              b.floatConstant(f32, 127)),
+        b.floatConstant(f32, std::numeric_limits<float>::min()));
+    (block + getBlockDepth()).as(f32).store(scale);
+
+    // Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
+    Value inverse = arith::DivFOp::create(b, b.floatConstant(f32, 1), scale);
+    Value rounded =
+        vector::FMAOp::create(b, values, b.splat(inverse, getBlockDepth()),
+                              b.floatConstant(type, 0x1.8p23));
+    Value codes =
+        arith::TruncIOp::create(b, type.clone(b.getI8Type()), getBits(rounded));
+    block.store(asLeftOperand(b, codes, product));
+  }
+
+  Values multiply(Pointer record, Pointer blocks,
+                  ValueRange sums) const override {
+    Value scales = record.as(b.getF32Type()).load(layout.lanes);
+    Value zeroPoints = loadZeroPoints(record);
+    int64_t blockRuns = getBlockDepth() / layout.getRunDepth();
+    auto emitBlock = [&](Int index, ValueRange carried) {
+      Pointer runs = record + layout.getRunsOffset() +
+                     index * (blockRuns * layout.getRunBytes());
+      Pointer first = blocks + index * getBlockStride();
+
+      // One more token, all zero, measures what the operands' offset adds.
+      Values products(sums.size() + 1, getZero(b, unit.getShortSumsType()));
+      for (int64_t run = 0; run < blockRuns; ++run)
+        products = multiplyRun(runs + run * layout.getRunBytes(), zeroPoints,
+                               first + run * layout.getRunDepth(), products);
+
+      Values next = carried;
+      for (auto [token, sum] : llvm::enumerate(next)) {
+        Value exact = unit.widen(
+            arith::SubIOp::create(b, products[token], products.back()));
+        Pointer scale = first + (token * getBlockBytes() + getBlockDepth());
+        sum = vector::FMAOp::create(
+            b, arith::SIToFPOp::create(b, sum.getType(), exact),
+            arith::MulFOp::create(b, scales,
+                                  unit.repeat(scale.as(b.getF32Type()), 1)),
+            sum);
+      }
+      return next;
+    };
+    return b.loop(b.index(0), b.index(layout.group / getBlockDepth()), 1, sums,
+                  emitBlock);
+  }
+
+private:
+  /// Each feature's zero point, in every byte of its lane.
+  Value loadZeroPoints(Pointer record) const {
+    if (!layout.zeroPoints)
+      return unit.constant(b.getI8Type(), StripLayout::kCodeOffset);
+    Value bytes = (record + layout.getZeroPointsOffset()).load(layout.lanes);
+    SmallVector<int64_t> mask;
+    for (int64_t i = 0; i < layout.getVectorBytes(); ++i)
+      mask.push_back(i / StripLayout::kLaneBytes);
+    return vector::ShuffleOp::create(b, bytes, bytes, mask);
+  }
+
+  Values multiplyRun(Pointer run, Value zeroPoints, Pointer activations,
+                     ValueRange products) const {
+    Value zeros = asLeftOperand(b, unit.constant(b.getI8Type(), 0), product);
+    auto apply = [&](const Step &step, MutableArrayRef<Value> sums) {
+      Pointer address = run + step.first * (layout.getVectorBytes() / 2) +
+                        (layout.getValuesOffset() +
+                         step.offset / 2 * layout.getVectorBytes());
+      Value nibbles = withConstant<arith::ShRUIOp>(
+          b, address.as(b.getI32Type()).load(layout.lanes),
+          step.offset % 2 * 4);
+      Value codes = withConstant<arith::AndIOp>(
+          b, unit.bitcast(nibbles, b.getI8Type()), 15);
+      Value weights = arith::SubIOp::create(b, codes, zeroPoints);
+      Value columns = getColumns(step);
+      for (auto [token, sum] : llvm::enumerate(sums.drop_back()))
+        sum = unit.dotShort(
+            sum,
+            loadBytes(activations + token * getBlockBytes(), step, columns),
+            weights);
+      sums.back() = unit.dotShort(sums.back(), zeros, weights);
+    };
+    bool isFew = products.size() - 1 <= kFewTokens;
+    return forEachStep(run, isFew ? layout.getRunSteps() : 2, products, apply);
+  }
+};
+} // namespace
+
+std::unique_ptr<StripDecoder> StripDecoder::create(CodeBuilder &builder,
+                                                   CPUStripsAttr schedule,
+                                                   const StripLayout &layout) {
+  if (layout.bits == 4)
+    return std::make_unique<NibbleDecoder>(builder, schedule, layout);
+  if (layout.bits == 8)
+    return std::make_unique<ByteDecoder>(builder, schedule, layout);
+  return std::make_unique<FloatDecoder>(builder, schedule, layout);
+}
