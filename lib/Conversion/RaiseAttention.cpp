@@ -64,6 +64,8 @@ static bool matchProduct(Element scores, Attention &attention) {
 /// Matches `scale * query · key + bias`, where the bias is optional.
 static bool matchScores(Element scores, Attention &attention) {
   for (auto [product, addend] : scores.getCommutedOperandsOf<arith::AddFOp>()) {
+    if (addend.getConstant() == 0.0 && matchProduct(product, attention))
+      return true;
     std::optional<Access> bias = addend.getAccess();
     if (bias && matchProduct(product, attention)) {
       attention.bias = skipCopies(*bias, [](Access) { return true; });

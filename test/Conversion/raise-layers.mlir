@@ -88,3 +88,22 @@ func.func @double_precision(%q: !D, %k: !D, %v: !D) -> !D {
   %2 = linalg.matmul ins(%1, %v : !D, !D) outs(%zero : !D) -> !D
   return %2 : !D
 }
+
+// CHECK-LABEL: func @cleared_nans
+// CHECK: %[[RESULT:.*]] = asp.attention
+// CHECK: linalg.generic {{.*}} ins(%[[RESULT]] :
+// CHECK: arith.cmpf uno
+// CHECK: arith.select
+func.func @cleared_nans(%q: !T, %k: !T, %v: !T) -> !T {
+  %zero = arith.constant dense<0.0> : !T
+  %scalar = arith.constant 0.0 : f32
+  %0 = linalg.matmul ins(%q, %k : !T, !T) outs(%zero : !T) -> !T
+  %1 = linalg.softmax dimension(1) ins(%0 : !T) outs(%zero : !T) -> !T
+  %2 = linalg.map ins(%1 : !T) outs(%zero : !T) (%x: f32, %out: f32) {
+    %nan = arith.cmpf uno, %x, %x : f32
+    %cleared = arith.select %nan, %scalar, %x : f32
+    linalg.yield %cleared : f32
+  }
+  %3 = linalg.matmul ins(%2, %v : !T, !T) outs(%zero : !T) -> !T
+  return %3 : !T
+}

@@ -148,6 +148,7 @@ def test_pooling_and_padding(tmp_path):
         g.AveragePool(x, **window),
         g.AveragePool(x, count_include_pad=1, ceil_mode=1, **window),
         g.GlobalAveragePool(x),
+        g.Pad(g.input("fixed", [5, 5]), [2, 2, 2, 2]),
         g.Pad(x, [1, -1, -2, 3], 1.5, [2, 3]),
         *(
             g.Pad(x, [1, 3, 2, 0], "", [-2, -1], mode=mode)

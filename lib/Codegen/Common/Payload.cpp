@@ -111,8 +111,9 @@ private:
   }
 
   /// Padding and concatenation select an element where a condition holds, and
-  /// elsewhere index any element. Masking the load by that condition instead
-  /// keeps the lanes neighbours.
+  /// elsewhere index any element. Where it holds for all lanes, they are
+  /// neighbours and need no gather. Masking the load by the condition would
+  /// cover the borders too, but LLVM 22 miscompiles that for x86.
   Value emitLoad(tensor::ExtractOp op, const Buffer &buffer) {
     Value guard;
     Values indices;
@@ -126,14 +127,21 @@ private:
           guard && guarded && guarded.getCondition() == choice.getCondition();
       indices.push_back(lookup(isGuarded ? guarded.getTrueValue() : index));
     }
-    if (!guard || !isVector(guard) || llvm::none_of(indices, isVector))
-      return emitLoad(buffer, lookup(op.getIndices()), position.mask);
-    if (position.mask)
-      guard = arith::AndIOp::create(b, guard, position.mask);
-    return emitLoad(buffer, indices, guard);
+    if (!guard || !isVector(guard) || llvm::none_of(indices, [&](Value index) {
+          return ramps.contains(index);
+        }))
+      return emitLoad(buffer, lookup(op.getIndices()));
+    auto yieldLoad = [&](Values at) {
+      return [this, &buffer, at](OpBuilder &, Location) {
+        scf::YieldOp::create(b, b.splat(emitLoad(buffer, at), position.lanes));
+      };
+    };
+    return scf::IfOp::create(b, holdsInAllLanes(guard), yieldLoad(indices),
+                             yieldLoad(lookup(op.getIndices())))
+        .getResult(0);
   }
 
-  Value emitLoad(const Buffer &buffer, ValueRange indices, Value mask) {
+  Value emitLoad(const Buffer &buffer, ValueRange indices) {
     Pointer address = buffer.data;
     Int laneStride = b.index(0);
     Value offsets;
@@ -153,22 +161,23 @@ private:
       }
     }
     if (!offsets)
-      return loadLanes(b, address, laneStride,
-                       {.lanes = position.lanes, .mask = mask});
+      return loadLanes(b, address, laneStride, position);
     addOffsets(b.laneOffsets(position.lanes, laneStride));
-    return address.gather(offsets, mask);
+    return address.gather(offsets, position.mask);
+  }
+
+  Value holdsInAllLanes(Value condition) {
+    if (!isVector(condition))
+      return condition;
+    if (position.mask)
+      condition = arith::CmpIOp::create(b, arith::CmpIPredicate::uge, condition,
+                                        position.mask);
+    return vector::ReductionOp::create(b, vector::CombiningKind::AND,
+                                       condition);
   }
 
   void emitAssert(cf::AssertOp op) {
-    Value condition = lookup(op.getArg());
-    if (isVector(condition)) {
-      if (position.mask)
-        condition = arith::CmpIOp::create(b, arith::CmpIPredicate::uge,
-                                          condition, position.mask);
-      condition =
-          vector::ReductionOp::create(b, vector::CombiningKind::AND, condition);
-    }
-    arguments.check(condition, op.getMsgAttr());
+    arguments.check(holdsInAllLanes(lookup(op.getArg())), op.getMsgAttr());
   }
 
   Values emitElementwise(Operation *op) {
