@@ -50,7 +50,7 @@ Values StripDecoder::forEachStep(
     Pointer run, int64_t unroll, ValueRange sums,
     function_ref<void(const Step &, MutableArrayRef<Value>)> apply) const {
   // The processor's own prefetcher stops at the end of each page.
-  constexpr int64_t kPrefetchBytes = 2048;
+  constexpr int64_t kPrefetchBytes = 1024;
   prefetch(b, run + kPrefetchBytes, layout.getRunBytes());
 
   Values initial = sums;
@@ -204,7 +204,8 @@ private:
 //===----------------------------------------------------------------------===//
 
 /// A block holds activations that are rounded to bytes, and then their scale.
-/// It spans at most eight steps, so its products fit in short sums.
+/// It spans at most eight steps, so its products fit in short sums, and the
+/// sums of its weights in bytes.
 class NibbleDecoder : public StripDecoder {
 public:
   using StripDecoder::StripDecoder;
@@ -257,16 +258,22 @@ public:
                      index * (blockRuns * layout.getRunBytes());
       Pointer first = blocks + index * getBlockStride();
 
-      // One more token, all zero, measures what the operands' offset adds.
-      Values products(sums.size() + 1, getZero(b, unit.getShortSumsType()));
+      // The products of each token, and then the sums of the weights in bytes.
+      Value zero = getZero(b, unit.getShortSumsType());
+      Value zeroBytes = unit.constant(b.getI8Type(), 0);
+      Values products(sums.size(), zero);
+      products.push_back(zeroBytes);
       for (int64_t run = 0; run < blockRuns; ++run)
         products = multiplyRun(runs + run * layout.getRunBytes(), zeroPoints,
                                first + run * layout.getRunDepth(), products);
 
+      // What activations of zero give is due to the operands' offset.
+      Value excess = unit.dotShort(zero, asLeftOperand(b, zeroBytes, product),
+                                   products.back());
       Values next = carried;
       for (auto [token, sum] : llvm::enumerate(next)) {
-        Value exact = unit.widen(
-            arith::SubIOp::create(b, products[token], products.back()));
+        Value exact =
+            unit.widen(arith::SubIOp::create(b, products[token], excess));
         Pointer scale = first + (token * getBlockBytes() + getBlockDepth());
         sum = vector::FMAOp::create(
             b, arith::SIToFPOp::create(b, sum.getType(), exact),
@@ -294,7 +301,6 @@ private:
 
   Values multiplyRun(Pointer run, Value zeroPoints, Pointer activations,
                      ValueRange products) const {
-    Value zeros = asLeftOperand(b, unit.constant(b.getI8Type(), 0), product);
     auto apply = [&](const Step &step, MutableArrayRef<Value> sums) {
       Pointer address = run + step.first * (layout.getVectorBytes() / 2) +
                         (layout.getValuesOffset() +
@@ -311,7 +317,7 @@ private:
             sum,
             loadBytes(activations + token * getBlockBytes(), step, columns),
             weights);
-      sums.back() = unit.dotShort(sums.back(), zeros, weights);
+      sums.back() = arith::AddIOp::create(b, sums.back(), weights);
     };
     bool isFew = products.size() - 1 <= kFewTokens;
     return forEachStep(run, isFew ? layout.getRunSteps() : 2, products, apply);
