@@ -191,8 +191,8 @@ LogicalResult GenericRule::seedReduction(OpResult result, Scalar gradient,
   bool isExtremum =
       isa_and_present<arith::MaximumFOp, arith::MaxNumFOp, arith::MinimumFOp,
                       arith::MinNumFOp>(combiner);
-  if (!llvm::all_of(op.getRegionOutputArgs(), getCombiner) ||
-      !(isSum || (isExtremum && !gradients.isNeeded(init->get()))))
+  bool isKnown = isSum || (isExtremum && !gradients.isNeeded(init->get()));
+  if (!isKnown || !llvm::all_of(op.getRegionOutputArgs(), getCombiner))
     return refuse(op)
            << ": its reduction is not a sum, or a maximum or minimum "
               "from a constant";
