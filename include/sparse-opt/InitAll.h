@@ -7,13 +7,14 @@
 #ifndef SPARSE_OPT_INITALL_H
 #define SPARSE_OPT_INITALL_H
 
-#include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Codegen/CPU/Passes.h"
 #include "sparse-opt/Codegen/Common/Passes.h"
 #include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Codegen/GPU/Passes.h"
+#include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Passes.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Quantization/Passes.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Training/Passes.h"
 
 namespace mlir::asp {
@@ -29,6 +30,7 @@ inline void registerPasses() {
   registerASPConversionPasses();
   registerASPPasses();
   registerASPTrainingPasses();
+  registerASPQuantizationPasses();
   registerCodegenCPUPasses();
   registerCodegenCommonPasses();
   registerFusionPasses();

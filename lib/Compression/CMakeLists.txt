@@ -1,8 +1,10 @@
 add_sparse_opt_library(SparseOptCompression
   Fragments.cpp
   Masks.cpp
+  Observers.cpp
   PairPacking.cpp
   StripPacking.cpp
+  Quantizers.cpp
   UnstructuredMasks.cpp
   WeightView.cpp
 )

@@ -1,6 +1,7 @@
 add_sparse_opt_mlir_library(SparseOptConversion
   ConvertASPToLinalg.cpp
   Element.cpp
+  LowerQuantizationOps.cpp
   LowerToLinalg.cpp
   LowerTrainingOps.cpp
   RaiseAttention.cpp
@@ -10,5 +11,6 @@ add_sparse_opt_mlir_library(SparseOptConversion
 
   LINK_LIBS
   SparseOptDialect
+  SparseOptQuantization
   SparseOptTransforms
 )

@@ -246,5 +246,8 @@ LogicalResult asp::lowerToLinalg(RewriterBase &rewriter, Operation *op) {
             rewriter.replaceOp(op, lower(builder, computation));
             return success();
           })
-      .Default([&](Operation *) { return lowerTrainingOp(rewriter, op); });
+      .Default([&](Operation *) {
+        return success(succeeded(lowerQuantizationOp(rewriter, op)) ||
+                       succeeded(lowerTrainingOp(rewriter, op)));
+      });
 }

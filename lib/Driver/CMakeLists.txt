@@ -1,4 +1,5 @@
 add_sparse_opt_mlir_library(SparseOptDriver
+  Calibration.cpp
   Compile.cpp
   Outputs.cpp
   ReplaceWeights.cpp
@@ -14,6 +15,7 @@ add_sparse_opt_mlir_library(SparseOptDriver
   SparseOptDialect
   SparseOptFusion
   SparseOptONNX
+  SparseOptQuantization
   SparseOptRuntime
   SparseOptTransforms
 )

@@ -6,14 +6,17 @@
 
 #include "sparse-opt/Driver/Compile.h"
 
+#include "Calibration.h"
 #include "Files.h"
 #include "Outputs.h"
 #include "StageRunner.h"
 #include "sparse-opt/Codegen/CPU/Passes.h"
+#include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Codegen/GPU/Assemble.h"
 #include "sparse-opt/Codegen/GPU/Passes.h"
 #include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Passes.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Quantization/Passes.h"
 #include "sparse-opt/Runtime/Error.h"
 #include "sparse-opt/Target/ONNX/ONNX.h"
 
@@ -38,6 +41,12 @@ static bool targetsGPU(const CompileOptions &options) {
   return options.target != "cpu";
 }
 
+template <typename OpTy>
+static bool contains(ModuleOp module) {
+  return module.walk([](OpTy) { return WalkResult::interrupt(); })
+      .wasInterrupted();
+}
+
 static void checkChoice(StringRef flag, const std::string &value,
                         ArrayRef<StringRef> choices, StringRef where = "") {
   if (!llvm::is_contained(choices, value))
@@ -56,6 +65,12 @@ static void checkOptions(const CompileOptions &options) {
     checkChoice("--precision", *options.precision, {"f32", "f16", "bf16"});
   if (!options.prune && (options.method || !options.exclude.empty()))
     throw Error(options.method ? "--method" : "--exclude", " needs --prune");
+  if (options.quantize)
+    checkChoice("--quantize", *options.quantize, {"int8", "int4", "fp8"});
+  else if (!options.calibration.empty() || !options.quantizeRules.empty())
+    throw Error(options.calibration.empty() ? "--quantize-rule"
+                                            : "--calibration",
+                " needs --quantize");
   if (options.exportONNX && !isONNX(options))
     throw Error("--export-onnx needs an ONNX model to start from");
 }
@@ -109,6 +124,41 @@ static void buildPruning(OpPassManager &manager,
   manager.addPass(createDetectPatternsPass());
 }
 
+static LogicalResult quantize(ModuleOp module, StageRunner &stages,
+                              const CompileOptions &options) {
+  QuantizePassOptions quantizing;
+  quantizing.type = *options.quantize;
+  llvm::append_range(quantizing.rules, options.quantizeRules);
+  if (!options.calibration.empty()) {
+    auto calibrate = [&] {
+      if (!contains<ObserveOp>(module))
+        emitWarning(
+            UnknownLoc::get(module.getContext()),
+            "--calibration has no effect, as no activation is quantised");
+      return collectStatistics(module, options.calibration);
+    };
+    if (failed(stages.run("observed",
+                          [&](OpPassManager &manager) {
+                            manager.addPass(createInsertObserversPass(
+                                {quantizing.type, quantizing.rules}));
+                          })) ||
+        failed(stages.runStep(
+            "calibrated",
+            "The model with the statistics of its calibration data.",
+            calibrate)))
+      return failure();
+  }
+  return stages.run("quantized", [&](OpPassManager &manager) {
+    manager.addPass(createQuantizePass(quantizing));
+  });
+}
+
+/// Codes show their pattern only once a product reads them.
+static void buildFolding(OpPassManager &manager) {
+  manager.addPass(createFoldQDQPass());
+  manager.addPass(createDetectPatternsPass());
+}
+
 static void buildLowering(OpPassManager &manager,
                           const CompileOptions &options) {
   if (targetsGPU(options)) {
@@ -151,11 +201,12 @@ static FailureOr<Report> compileIn(MLIRContext &context,
   auto entryPoints = describeEntryPoints(*module);
   if (failed(entryPoints) || failed(stages.run("raised", buildRaising)))
     return failure();
-  if (targetsGPU(options) && !options.precision)
-    checkGPUPrecision(*module, options);
   if (failed(stages.run("pruned", [&](OpPassManager &manager) {
         buildPruning(manager, options);
       })))
+    return failure();
+
+  if (options.quantize && failed(quantize(*module, stages, options)))
     return failure();
 
   if (outputs.getONNXFile()) {
@@ -167,6 +218,13 @@ static FailureOr<Report> compileIn(MLIRContext &context,
     if (failed(exported))
       return failure();
   }
+
+  if ((contains<DequantizeOp>(*module) || contains<QuantizeOp>(*module)) &&
+      failed(stages.run("folded", buildFolding)))
+    return failure();
+  std::vector<Report::Unfolded> unfolded = Report::collectUnfolded(*module);
+  if (targetsGPU(options) && !options.precision)
+    checkGPUPrecision(*module, options);
 
   if (failed(stages.run("lowered", [&](OpPassManager &manager) {
         buildLowering(manager, options);
@@ -185,6 +243,7 @@ static FailureOr<Report> compileIn(MLIRContext &context,
     return failure();
 
   Report report = Report::collect(*module);
+  report.unfolded = std::move(unfolded);
   writeFile(outputs.getModelFolder() / kReportFile,
             [&](llvm::raw_ostream &os) { report.printJSON(os); });
   outputs.commit();

@@ -6,12 +6,11 @@
 
 #include "sparse-opt/Driver/Report.h"
 
-#include "sparse-opt/Dialect/ASP/IR/ASP.h"
+#include "sparse-opt/Dialect/ASP/IR/QuantizationOps.h"
 
+#include "llvm/ADT/MapVector.h"
 #include "llvm/Support/InterleavedRange.h"
 #include "llvm/Support/JSON.h"
-
-#include <array>
 
 using namespace mlir;
 using namespace mlir::asp;
@@ -31,6 +30,7 @@ Report Report::collect(ModuleOp module) {
     layer.pattern = param.getPattern() ? param.getPattern()->str() : "dense";
     layer.method = param.getMethod().value_or("none");
     layer.kernel = param.getKernel().value_or("none");
+    layer.quantization = param.getQuantization().value_or("");
     layer.sparseKernel = param.getSparseKernel();
     if (!layer.sparseKernel)
       layer.reason = param.getReason().value_or("no sparse kernel reads it");
@@ -38,13 +38,37 @@ Report Report::collect(ModuleOp module) {
   return report;
 }
 
+std::vector<Report::Unfolded> Report::collectUnfolded(ModuleOp module) {
+  std::vector<Unfolded> unfolded;
+  module.walk([&](DequantizeOp op) {
+    auto node = op.getLoc()->findInstanceOf<NameLoc>();
+    unfolded.push_back({node ? node.getName().str()
+                             : "dequantize" + std::to_string(unfolded.size()),
+                        op.getReason().value_or("").str()});
+  });
+  return unfolded;
+}
+
+static void printUnfolded(ArrayRef<Report::Unfolded> unfolded,
+                          llvm::raw_ostream &os) {
+  llvm::MapVector<StringRef, SmallVector<StringRef>> byReason;
+  for (const Report::Unfolded &each : unfolded)
+    byReason[each.reason].push_back(each.name);
+  for (auto &[reason, names] : byReason) {
+    os << "Not folded: " << names.front();
+    if (names.size() > 1)
+      os << " and " << names.size() - 1 << " more";
+    os << ", because " << reason << ".\n";
+  }
+}
+
 void Report::printTable(llvm::raw_ostream &os) const {
   if (layers.empty()) {
     os << "The model has no product with a weight.\n";
-    return;
+    return printUnfolded(unfolded, os);
   }
 
-  using Row = std::array<std::string, 7>;
+  using Row = SmallVector<std::string, 0>;
   SmallVector<Row, 0> rows = {
       {"layer", "shape", "pattern", "method", "kernel", "sparse", "reason"}};
   for (const Layer &layer : layers)
@@ -52,7 +76,14 @@ void Report::printTable(llvm::raw_ostream &os) const {
                     layer.pattern, layer.method, layer.kernel,
                     layer.sparseKernel ? "yes" : "no", layer.reason});
 
-  std::array<size_t, std::tuple_size_v<Row>> widths = {};
+  if (llvm::any_of(layers, [](const Layer &layer) {
+        return !layer.quantization.empty();
+      }))
+    for (auto [index, row] : llvm::enumerate(rows))
+      row.insert(row.end() - 1,
+                 index == 0 ? "quantisation" : layers[index - 1].quantization);
+
+  SmallVector<size_t> widths(rows.front().size());
   for (const Row &row : rows)
     for (auto [width, cell] : llvm::zip_equal(widths, row))
       width = std::max(width, cell.size());
@@ -64,6 +95,7 @@ void Report::printTable(llvm::raw_ostream &os) const {
   }
   os << llvm::count_if(layers, std::mem_fn(&Layer::sparseKernel)) << " of "
      << layers.size() << " layers run on sparse kernels.\n";
+  printUnfolded(unfolded, os);
 }
 
 /// A model's names may be any bytes, but JSON is UTF-8.
@@ -85,8 +117,16 @@ void Report::printJSON(llvm::raw_ostream &os) const {
           json.attribute("sparse_kernel", layer.sparseKernel);
           if (!layer.sparseKernel)
             json.attribute("reason", toUTF8(layer.reason));
+          if (!layer.quantization.empty())
+            json.attribute("quantization", toUTF8(layer.quantization));
         });
     });
+    if (!unfolded.empty())
+      json.attributeArray("unfolded", [&] {
+        for (const Unfolded &each : unfolded)
+          json.value(llvm::json::Object{{"name", toUTF8(each.name)},
+                                        {"reason", toUTF8(each.reason)}});
+      });
   });
   os << '\n';
 }

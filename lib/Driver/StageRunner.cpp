@@ -57,7 +57,12 @@ LogicalResult StageRunner::run(StringRef name,
   manager.printAsTextualPipeline(os);
   os << "'";
 
-  if (failed(manager.run(module)))
+  return runStep(name, origin, [&] { return manager.run(module); });
+}
+
+LogicalResult StageRunner::runStep(StringRef name, StringRef origin,
+                                   function_ref<LogicalResult()> step) {
+  if (failed(step()))
     return failure();
   finishStage(name, origin);
   return success();

@@ -23,6 +23,10 @@ public:
 
   LogicalResult run(StringRef name, function_ref<void(OpPassManager &)> build);
 
+  /// Runs a stage that is not a pipeline. `origin` heads its saved IR.
+  LogicalResult runStep(StringRef name, StringRef origin,
+                        function_ref<LogicalResult()> step);
+
 private:
   void finishStage(StringRef name, StringRef origin);
 

@@ -149,7 +149,7 @@ def test_locations_are_node_names(translate, g):
 def test_documented_operators():
     page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
     table = page.split("## Operators")[1].split("\n## ")[0]
-    documented = re.findall(r"`(\w+)`", "".join(re.findall(r"(?m)^\|.*", table)))
+    documented = re.findall(r"`([\w.]+)`", "".join(re.findall(r"(?m)^\|.*", table)))
     listed = tool("sparse-translate", "--list-onnx-ops").stdout.split()
     assert sorted(documented) == listed
 

@@ -37,6 +37,15 @@ int main(int argc, char **argv) {
   cl::list<std::string> exclude(
       "exclude", cl::value_desc("glob"), shown,
       cl::desc("Do not prune weights with such a name (repeatable)"));
+  cl::opt<std::string> quantize(
+      "quantize", cl::value_desc("type"), shown,
+      cl::desc("Quantise products with weights: int8, int4 or fp8"));
+  cl::list<std::string> quantizeRules(
+      "quantize-rule", cl::value_desc("selector=activations/weights"), shown,
+      cl::desc("Choose the observers of some layers (repeatable)"));
+  cl::list<std::string> calibration(
+      "calibration", cl::value_desc("file"), shown,
+      cl::desc("Sample inputs, from which scales are found (repeatable)"));
   cl::opt<std::string> precision(
       "precision", cl::value_desc("type"), shown,
       cl::desc("The operand type of matrix products: f32, f16 or bf16"));
@@ -64,6 +73,9 @@ int main(int argc, char **argv) {
                           .prune = ifGiven(prune),
                           .method = ifGiven(method),
                           .exclude = exclude,
+                          .quantize = ifGiven(quantize),
+                          .quantizeRules = quantizeRules,
+                          .calibration = calibration,
                           .precision = ifGiven(precision),
                           .weights = ifGiven(weights),
                           .exportONNX = ifGiven(exportONNX),

@@ -6,6 +6,7 @@ add_sparse_opt_tool(sparse-opt sparse-opt.cpp
   SparseOptCodegenGPU
   SparseOptDialect
   SparseOptTraining
+  SparseOptQuantization
   SparseOptTransforms
   SparseOptFusion
 )

@@ -24,6 +24,9 @@ namespace mlir::asp {
 /// any other op, and for a product whose weight is packed.
 LogicalResult lowerToLinalg(RewriterBase &rewriter, Operation *op);
 
+/// The part of `lowerToLinalg` for the ops of `QuantizationOps.h`.
+LogicalResult lowerQuantizationOp(RewriterBase &rewriter, Operation *op);
+
 /// The part of `lowerToLinalg` for the ops of `TrainingOps.h`. An optimizer op
 /// takes over the masking of its results, and leaves those ops without users.
 LogicalResult lowerTrainingOp(RewriterBase &rewriter, Operation *op);

@@ -23,6 +23,11 @@ struct CompileOptions {
   std::optional<std::string> prune;
   std::optional<std::string> method;
   std::vector<std::string> exclude;
+  std::optional<std::string> quantize;
+  /// Each is SELECTOR=ACTIVATIONS/WEIGHTS.
+  std::vector<std::string> quantizeRules;
+  /// Safetensors files.
+  std::vector<std::string> calibration;
   std::optional<std::string> precision;
   std::optional<std::string> weights;
   std::optional<std::string> exportONNX;

@@ -25,15 +25,25 @@ struct Report {
     bool sparseKernel = false;
     /// Why the kernel is not sparse.
     std::string reason;
+    /// Empty unless quantising was asked for, or the model came quantised.
+    std::string quantization;
+  };
+
+  /// A dequantiser that runs in floating point.
+  struct Unfolded {
+    std::string name, reason;
   };
 
   /// Lists each parameter that carries a decision, in the module's order.
   static Report collect(ModuleOp module);
+  /// Lists what `--asp-fold-qdq` has left, which lowering then replaces.
+  static std::vector<Unfolded> collectUnfolded(ModuleOp module);
 
   void printTable(llvm::raw_ostream &os) const;
   void printJSON(llvm::raw_ostream &os) const;
 
   std::vector<Layer> layers;
+  std::vector<Unfolded> unfolded;
 };
 
 } // namespace mlir::asp

@@ -1,12 +1,16 @@
 add_sparse_opt_mlir_library(SparseOptFusion
   FoldChannelScales.cpp
   FoldIntoLayers.cpp
+  FoldQDQ.cpp
   Fuse.cpp
   FuseEpilogues.cpp
   LegalizeConvolutions.cpp
   LegalizeForKernels.cpp
   LegalizeProducts.cpp
   Pipeline.cpp
+  QDQLayouts.cpp
+  QDQPairs.cpp
+  QDQProducts.cpp
   SetPrecision.cpp
   TensorToGeneric.cpp
   Utils.cpp

@@ -50,8 +50,7 @@ static bool canStore(MaskedMatmulOp op, Type type) {
                                isa<Float8E4M3FNType>(type)));
 }
 
-static LogicalResult fuseEpilogue(MaskedMatmulOp op,
-                                  PatternRewriter &rewriter) {
+LogicalResult asp::fuseEpilogue(MaskedMatmulOp op, PatternRewriter &rewriter) {
   if (!op->hasOneUse())
     return failure();
   OpOperand &use = *op->use_begin();
@@ -106,6 +105,22 @@ static LogicalResult fuseEpilogue(MaskedMatmulOp op,
   return success();
 }
 
+static LogicalResult foldRoundTrip(arith::FPToSIOp op,
+                                   PatternRewriter &rewriter) {
+  auto widening = op.getIn().getDefiningOp<arith::SIToFPOp>();
+  auto type = dyn_cast<FloatType>(op.getIn().getType());
+  if (!widening || !type || widening.getIn().getType() != op.getType() ||
+      op.getType().getIntOrFloatBitWidth() > type.getFPMantissaWidth())
+    return failure();
+  rewriter.replaceOp(op, widening.getIn());
+  return success();
+}
+
+void asp::populateExactConversionPatterns(RewritePatternSet &patterns) {
+  patterns.add(foldRoundTrip);
+}
+
 void asp::populateEpilogueFusionPatterns(RewritePatternSet &patterns) {
   patterns.add(fuseEpilogue);
+  populateExactConversionPatterns(patterns);
 }

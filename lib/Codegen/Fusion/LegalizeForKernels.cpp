@@ -157,6 +157,8 @@ struct LegalizeForKernelsPass
     SymbolTableCollection symbols;
 
     module.walk([&](Operation *op) { expandTrainingOp(rewriter, op); });
+    module.walk(
+        [&](Operation *op) { (void)lowerQuantizationOp(rewriter, op); });
 
     SmallVector<Operation *> layers;
     module.walk([&](Operation *op) {

@@ -42,6 +42,12 @@ void populateLayerFoldingPatterns(RewritePatternSet &patterns);
 bool isPlainArithmetic(linalg::GenericOp op);
 
 /// Moves plain arithmetic on the result of a product into its epilogue.
+LogicalResult fuseEpilogue(MaskedMatmulOp op, PatternRewriter &rewriter);
+
+/// Removes conversions of an integer to a float that holds it exactly and back.
+void populateExactConversionPatterns(RewritePatternSet &patterns);
+
+/// Both of the above.
 void populateEpilogueFusionPatterns(RewritePatternSet &patterns);
 
 } // namespace mlir::asp

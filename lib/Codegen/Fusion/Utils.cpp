@@ -120,36 +120,3 @@ AffineMap asp::getCopyMap(linalg::GenericOp op) {
     return {};
   return maps.front().compose(inversePermutation(maps.back()));
 }
-
-void asp::rewriteParam(ParamOp param, ElementsAttr value,
-                       ArrayRef<OpOperand *> uses, SymbolTable &symbols) {
-  SmallVector<ReadOp> oldReads;
-  symbols.getOp()->walk([&](ReadOp read) {
-    if (read.getParam() == param.getSymName())
-      oldReads.push_back(read);
-  });
-
-  ElementsAttr oldValue = param.getValue();
-  param.setType(cast<RankedTensorType>(value.getType()));
-  param.setValueAttr(value);
-  for (OpOperand *use : uses) {
-    OpBuilder builder(use->getOwner());
-    use->set(ReadOp::create(builder, use->get().getLoc(), param));
-  }
-
-  ParamOp original;
-  for (ReadOp read : oldReads) {
-    if (read->use_empty()) {
-      read.erase();
-      continue;
-    }
-    if (!original) {
-      OpBuilder builder(param.getContext());
-      original =
-          ParamOp::create(builder, param.getLoc(),
-                          (param.getSymName() + ".original").str(), oldValue);
-      symbols.insert(original, param->getIterator());
-    }
-    read.setParam(original.getSymName());
-  }
-}

@@ -7,7 +7,7 @@
 #ifndef SPARSE_OPT_LIB_CODEGEN_FUSION_UTILS_H
 #define SPARSE_OPT_LIB_CODEGEN_FUSION_UTILS_H
 
-#include "sparse-opt/Dialect/ASP/IR/ASP.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Weights.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
@@ -54,12 +54,6 @@ bool isParallel(linalg::GenericOp op);
 /// If `op` only transposes or broadcasts its one input: the map from the
 /// indices of its result to those of that input. Otherwise null.
 AffineMap getCopyMap(linalg::GenericOp op);
-
-/// Makes `uses`, which all read the frozen `param`, read `value` instead. The
-/// parameter takes that value and keeps its name and attributes, and its other
-/// readers move to a copy of the original.
-void rewriteParam(ParamOp param, ElementsAttr value, ArrayRef<OpOperand *> uses,
-                  SymbolTable &symbols);
 
 } // namespace mlir::asp
 

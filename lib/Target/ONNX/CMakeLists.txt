@@ -9,7 +9,9 @@ add_sparse_opt_mlir_library(SparseOptONNX
   ElementwiseOps.cpp
   Export.cpp
   Functions.cpp
+  ExportQuantizers.cpp
   GraphBuilder.cpp
+  GraphEditor.cpp
   Import.cpp
   IndexingOps.cpp
   MatMulOps.cpp
@@ -17,6 +19,7 @@ add_sparse_opt_mlir_library(SparseOptONNX
   Node.cpp
   NormalizationOps.cpp
   Padding.cpp
+  QuantizationOps.cpp
   ReductionOps.cpp
   ScalarBuilder.cpp
   ShapeOps.cpp

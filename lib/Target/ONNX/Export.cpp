@@ -5,7 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Functions.h"
-#include "ModelFile.h"
+#include "GraphEditor.h"
 #include "ScalarBuilder.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 #include "sparse-opt/Target/ONNX/ONNX.h"
@@ -42,8 +42,7 @@ static LogicalResult emitTooLarge(ErrorEmitter emitError) {
                         "2 GB that an ONNX file can hold";
 }
 
-/// The value of `param`, with +0.0 wherever `mask` is clear.
-static std::string getMaskedBytes(ParamOp param, ParamOp mask) {
+std::string asp::getMaskedBytes(ParamOp param, ParamOp mask) {
   SmallVector<char> storage;
   ArrayRef<char> values = getBytes(param.getValue(), storage);
   std::string bytes(values.begin(), values.end());
@@ -60,8 +59,8 @@ static std::string getMaskedBytes(ParamOp param, ParamOp mask) {
 static LogicalResult writeParam(ParamOp param, ParamOp mask,
                                 onnx::TensorProto &tensor,
                                 ErrorEmitter emitError) {
-  FailureOr<Type> elementType =
-      importElementType(tensor.data_type(), param.getContext(), emitError);
+  FailureOr<Type> elementType = importTensorElementType(
+      tensor.data_type(), param.getContext(), emitError);
   if (failed(elementType))
     return failure();
   RankedTensorType type = param.getTensorType();
@@ -77,11 +76,12 @@ static LogicalResult writeParam(ParamOp param, ParamOp mask,
                        << " differs from that in the source model";
   if (mask && mask.getType() != getMaskType(type))
     return emitError() << "its mask has the wrong type " << mask.getType();
-  setTensorData(tensor, getMaskedBytes(param, mask));
+  setTensorElements(tensor, getMaskedBytes(param, mask));
   return success();
 }
 
 static LogicalResult writeParams(ModuleOp module, onnx::GraphProto &graph,
+                                 const DenseSet<Operation *> &written,
                                  ErrorEmitter emitError) {
   llvm::StringMap<onnx::TensorProto *> initializers;
   llvm::StringMap<onnx::NodeProto *> constants;
@@ -103,6 +103,9 @@ static LogicalResult writeParams(ModuleOp module, onnx::GraphProto &graph,
   SymbolTable symbols(module);
   SmallVector<std::pair<ParamOp, onnx::TensorProto *>> matches;
   for (ParamOp param : module.getOps<ParamOp>()) {
+    // An encoded weight was imported so, and nothing changes it.
+    if (written.contains(param) || isa<WeightEncodingAttr>(param.getValue()))
+      continue;
     StringRef name = param.getSourceName().value_or(param.getSymName());
     if (numDefinitions.lookup(name) > 1)
       return emitError() << "the source model has several tensors '" << name
@@ -208,8 +211,12 @@ LogicalResult asp::exportONNX(ModuleOp module, StringRef sourcePath,
     return emitTooLarge(emitError);
 
   onnx::ModelProto model;
-  if (failed(readModel(sourcePath, model, module.getContext())) ||
-      failed(writeParams(module, *model.mutable_graph(), emitError)) ||
+  if (failed(readModel(sourcePath, model, module.getContext())))
+    return failure();
+  auto written = exportQuantizers(module, model, sourcePath, emitError);
+  if (failed(written) ||
+      failed(
+          writeParams(module, *model.mutable_graph(), *written, emitError)) ||
       failed(inlineExternalData(*model.mutable_graph(), sourcePath, emitError)))
     return failure();
   if (model.ByteSizeLong() > kMaxModelBytes && !dataPath.empty() &&

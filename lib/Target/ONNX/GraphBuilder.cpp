@@ -102,7 +102,7 @@ LogicalResult GraphBuilder::requireBroadcastsTo(ArrayRef<Size> from,
 bool asp::canTrackElements(ArrayRef<Size> shape, Type elementType) {
   // Enough for any shape or list of axes, and for the parts of a split.
   constexpr int64_t kMaxElements = 256;
-  if (!elementType.isSignlessInteger())
+  if (!elementType.isSignlessInteger() || isNarrowCode(elementType))
     return false;
   int64_t count = 1;
   for (int64_t size : getStaticShape(shape))

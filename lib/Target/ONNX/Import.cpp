@@ -5,7 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Functions.h"
-#include "ModelFile.h"
+#include "GraphEditor.h"
 #include "Node.h"
 #include "WeightNames.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
@@ -24,7 +24,7 @@ using namespace mlir::asp;
 /// The opsets against whose specification the importers were written.
 constexpr int64_t kMinOpset = 11, kMaxOpset = 29;
 
-static const OpTable &getOpTable() {
+const OpTable &asp::getOpTable() {
   static const OpTable table = [] {
     OpTable table;
     addConstantOps(table);
@@ -34,12 +34,18 @@ static const OpTable &getOpTable() {
     addMatMulOps(table);
     addNormalizationOps(table);
     addPaddingOps(table);
+    addQuantizationOps(table);
     addReductionOps(table);
     addShapeOps(table);
     addWindowOps(table);
     return table;
   }();
   return table;
+}
+
+static std::string getOpKey(const onnx::NodeProto &node) {
+  return isStandardDomain(node.domain()) ? node.op_type()
+                                         : node.domain() + "." + node.op_type();
 }
 
 SmallVector<StringRef> asp::getSupportedONNXOps() {
@@ -57,10 +63,10 @@ static LogicalResult verifyOpsAreSupported(onnx::GraphProto &root,
   std::map<std::pair<StringRef, StringRef>, int> missing;
   walkGraphs(root, [&](const onnx::GraphProto &graph) {
     for (const onnx::NodeProto &node : graph.node()) {
-      if (!isStandardDomain(node.domain()))
-        ++missing[{node.domain(), node.op_type()}];
-      else if (!getOpTable().contains(node.op_type()))
-        ++missing[{"ai.onnx", node.op_type()}];
+      StringRef domain = node.domain();
+      if (!getOpTable().contains(getOpKey(node)))
+        ++missing[{isStandardDomain(domain) ? "ai.onnx" : domain,
+                   node.op_type()}];
     }
   });
   if (missing.empty())
@@ -122,7 +128,6 @@ private:
   /// A tensor with equal elements stays a parameter only if it `isWeight`.
   FailureOr<Tensor> importTensor(onnx::TensorProto &proto, StringRef name,
                                  bool isWeight, ErrorEmitter emitError);
-  LogicalResult verifyOperands(const Node &node, const OpImporter &op);
 
   LogicalResult define(StringRef name, Tensor tensor);
   FailureOr<Tensor> lookup(StringRef name);
@@ -308,8 +313,8 @@ static bool isInClass(Type type, TypeClass types) {
   llvm_unreachable("unknown type class");
 }
 
-LogicalResult GraphImporter::verifyOperands(const Node &node,
-                                            const OpImporter &op) {
+static LogicalResult verifyOperands(const Node &node, const OpImporter &op,
+                                    GraphBuilder &builder) {
   ArrayRef<Tensor> inputs = node.getInputs();
   if (inputs.size() > op.maxInputs)
     return builder.emitError() << "has " << inputs.size()
@@ -324,6 +329,11 @@ LogicalResult GraphImporter::verifyOperands(const Node &node,
     return builder.emitError()
            << "cannot have " << node.getNumOutputs() << " outputs";
 
+  for (const Tensor &input : inputs)
+    if (input.elementType && isNarrowCode(input.elementType) &&
+        !op.takesNarrowCodes)
+      return builder.emitError()
+             << "does not take elements of type " << input.elementType;
   if (!node.hasInput(0))
     return success();
   Type type = inputs.front().elementType;
@@ -336,11 +346,15 @@ LogicalResult GraphImporter::verifyOperands(const Node &node,
   return success();
 }
 
+LogicalResult asp::importOp(const OpImporter &op, Node &node,
+                            GraphBuilder &builder) {
+  return success(succeeded(verifyOperands(node, op, builder)) &&
+                 succeeded(op.import(node, builder)));
+}
+
 LogicalResult GraphImporter::importNode(onnx::NodeProto &proto,
                                         size_t position) {
-  std::string name = proto.name().empty()
-                         ? proto.op_type() + "_" + std::to_string(position)
-                         : proto.name();
+  std::string name = getNodeName(proto, position);
   auto takeSubject = [&] {
     builder.setSubject(name, proto.op_type() + " node '" + name + "'");
   };
@@ -364,9 +378,8 @@ LogicalResult GraphImporter::importNode(onnx::NodeProto &proto,
   };
   Node node(proto, opset, std::move(inputs), builder, importAttribute,
             importBody);
-  const OpImporter &op = getOpTable().at(proto.op_type());
-  if (failed(verifyOperands(node, op)) || failed(op.import(node, builder)) ||
-      failed(node.verifyAttributes()))
+  const OpImporter &op = getOpTable().at(getOpKey(proto));
+  if (failed(importOp(op, node, builder)) || failed(node.verifyAttributes()))
     return failure();
   for (auto [output, tensor] :
        llvm::zip_equal(proto.output(), node.getOutputs()))

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "ModelFile.h"
+#include "ScalarBuilder.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -100,24 +101,49 @@ TensorProto *asp::normalizeConstant(onnx::NodeProto &node) {
 // Types
 //===----------------------------------------------------------------------===//
 
+/// Data types that are younger than the protobuf classes may be.
+static constexpr int kFloat8E4M3FN = 17, kUInt4 = 21, kInt4 = 22;
+
+static SmallVector<std::pair<int, Type>> getTypeTable(MLIRContext *context) {
+  Builder b(context);
+  return {{TensorProto::BOOL, b.getI1Type()},
+          {TensorProto::INT8, b.getI8Type()},
+          {TensorProto::INT16, b.getI16Type()},
+          {TensorProto::INT32, b.getI32Type()},
+          {TensorProto::INT64, b.getI64Type()},
+          {TensorProto::UINT8, b.getIntegerType(8, /*isSigned=*/false)},
+          {TensorProto::UINT16, b.getIntegerType(16, /*isSigned=*/false)},
+          {TensorProto::UINT32, b.getIntegerType(32, /*isSigned=*/false)},
+          {TensorProto::UINT64, b.getIntegerType(64, /*isSigned=*/false)},
+          {TensorProto::FLOAT16, b.getF16Type()},
+          {TensorProto::BFLOAT16, b.getBF16Type()},
+          {TensorProto::FLOAT, b.getF32Type()},
+          {TensorProto::DOUBLE, b.getF64Type()},
+          {kFloat8E4M3FN, b.getType<Float8E4M3FNType>()},
+          {kUInt4, b.getIntegerType(4, /*isSigned=*/false)},
+          {kInt4, b.getI4Type()}};
+}
+
+int asp::exportElementType(Type type) {
+  for (auto [code, candidate] : getTypeTable(type.getContext()))
+    if (candidate == type)
+      return code;
+  llvm_unreachable("not an imported type");
+}
+
 FailureOr<Type> asp::importElementType(int64_t dataType, MLIRContext *context,
                                        ErrorEmitter emitError) {
-  Builder b(context);
-  std::pair<int64_t, Type> types[] = {
-      {TensorProto::BOOL, b.getI1Type()},
-      {TensorProto::INT8, b.getI8Type()},
-      {TensorProto::INT16, b.getI16Type()},
-      {TensorProto::INT32, b.getI32Type()},
-      {TensorProto::INT64, b.getI64Type()},
-      {TensorProto::UINT8, b.getIntegerType(8, /*isSigned=*/false)},
-      {TensorProto::UINT16, b.getIntegerType(16, /*isSigned=*/false)},
-      {TensorProto::UINT32, b.getIntegerType(32, /*isSigned=*/false)},
-      {TensorProto::UINT64, b.getIntegerType(64, /*isSigned=*/false)},
-      {TensorProto::FLOAT16, b.getF16Type()},
-      {TensorProto::BFLOAT16, b.getBF16Type()},
-      {TensorProto::FLOAT, b.getF32Type()},
-      {TensorProto::DOUBLE, b.getF64Type()}};
-  for (auto [code, type] : types)
+  FailureOr<Type> type = importTensorElementType(dataType, context, emitError);
+  if (succeeded(type) && isNarrowCode(*type))
+    return emitError() << "unsupported element type " << dataType
+                       << ": only quantisers take and give " << *type;
+  return type;
+}
+
+FailureOr<Type> asp::importTensorElementType(int64_t dataType,
+                                             MLIRContext *context,
+                                             ErrorEmitter emitError) {
+  for (auto [code, type] : getTypeTable(context))
     if (code == dataType)
       return type;
 
@@ -269,12 +295,26 @@ static AsmResourceBlob adopt(StringRef bytes, Owner owner, Type elementType) {
       });
 }
 
+/// Gives each 4-bit element a byte. The low half of a byte comes first.
+static AsmResourceBlob unpackNibbles(ArrayRef<char> bytes,
+                                     RankedTensorType type) {
+  AsmResourceBlob blob =
+      HeapAsmResourceBlob::allocate(type.getNumElements(), 1);
+  bool isSigned = !isUnsigned(type.getElementType());
+  for (auto [index, element] : llvm::enumerate(blob.getMutableData())) {
+    int nibble = bytes[index / 2] >> index % 2 * 4 & 0xf;
+    element =
+        static_cast<char>(isSigned ? llvm::SignExtend32<4>(nibble) : nibble);
+  }
+  return blob;
+}
+
 FailureOr<TensorData> asp::takeTensorData(TensorProto &tensor,
                                           StringRef modelPath,
                                           MLIRContext *context,
                                           ErrorEmitter emitError) {
   FailureOr<Type> elementType =
-      importElementType(tensor.data_type(), context, emitError);
+      importTensorElementType(tensor.data_type(), context, emitError);
   if (failed(elementType))
     return failure();
   SmallVector<int64_t> shape(tensor.dims().begin(), tensor.dims().end());
@@ -300,10 +340,15 @@ FailureOr<TensorData> asp::takeTensorData(TensorProto &tensor,
     emptied.Swap(&tensor);
   }
 
-  if (std::ssize(data.blob.getData()) != getStorageBytes(data.type))
-    return emitError() << data.type << " needs " << getStorageBytes(data.type)
+  bool isPacked = elementType->isInteger(4);
+  int64_t size =
+      llvm::divideCeilSigned(getStorageBytes(data.type), isPacked ? 2 : 1);
+  if (std::ssize(data.blob.getData()) != size)
+    return emitError() << data.type << " needs " << size
                        << " bytes, but the model has "
                        << data.blob.getData().size();
+  if (isPacked)
+    data.blob = unpackNibbles(data.blob.getData(), data.type);
   return data;
 }
 
@@ -317,4 +362,14 @@ void asp::setTensorData(TensorProto &tensor, std::string bytes) {
   if (tensor.data_location() == TensorProto::EXTERNAL)
     tensor.clear_data_location();
   tensor.set_raw_data(std::move(bytes));
+}
+
+void asp::setTensorElements(TensorProto &tensor, std::string bytes) {
+  if (tensor.data_type() == kInt4 || tensor.data_type() == kUInt4) {
+    bytes.resize(llvm::alignTo(bytes.size(), 2));
+    for (size_t i = 0; i < bytes.size(); i += 2)
+      bytes[i / 2] = static_cast<char>((bytes[i] & 0xf) | bytes[i + 1] << 4);
+    bytes.resize(bytes.size() / 2);
+  }
+  setTensorData(tensor, std::move(bytes));
 }

@@ -35,6 +35,13 @@ void walkGraphs(onnx::GraphProto &graph,
 FailureOr<Type> importElementType(int64_t dataType, MLIRContext *context,
                                   ErrorEmitter emitError);
 
+/// Likewise for a stored tensor, which may also hold narrow codes.
+FailureOr<Type> importTensorElementType(int64_t dataType, MLIRContext *context,
+                                        ErrorEmitter emitError);
+
+/// The inverse of that, for a type that it gives.
+int exportElementType(Type type);
+
 /// Whether a tensor of this shape is small enough that sizes in bytes cannot
 /// overflow. Dynamic sizes count as one.
 bool isAddressable(ArrayRef<int64_t> shape);
@@ -58,6 +65,9 @@ FailureOr<TensorData> takeTensorData(onnx::TensorProto &tensor,
 
 /// Makes `bytes` the only data of `tensor`.
 void setTensorData(onnx::TensorProto &tensor, std::string bytes);
+
+/// Likewise for `bytes` that are laid out as for a `dense_resource`.
+void setTensorElements(onnx::TensorProto &tensor, std::string bytes);
 
 /// Rewrites a Constant node's `value_float`, `value_ints` and the like as a
 /// `value` tensor, and returns that. Returns null for any other form.

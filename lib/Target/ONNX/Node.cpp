@@ -18,6 +18,14 @@ Node::Node(onnx::NodeProto &proto, int64_t opset, std::vector<Tensor> inputs,
       outputs(proto.output_size()), builder(builder),
       importTensor(importTensor), importSubgraph(importSubgraph) {}
 
+StringRef Node::getOpType() const { return proto.op_type(); }
+
+Node Node::withInputs(std::vector<Tensor> others) const {
+  Node node = *this;
+  node.inputs = std::move(others);
+  return node;
+}
+
 //===----------------------------------------------------------------------===//
 // Inputs and outputs
 //===----------------------------------------------------------------------===//
@@ -76,7 +84,7 @@ LogicalResult Node::setOutput(FailureOr<Tensor> tensor, size_t index) {
 AttributeProto *Node::readAttribute(StringRef name, int type) {
   for (AttributeProto &attribute : *proto.mutable_attribute()) {
     if (attribute.name() == name && attribute.type() == type) {
-      readAttributes.insert(name);
+      readAttributes->insert(name);
       return &attribute;
     }
   }
@@ -119,7 +127,7 @@ FailureOr<Tensor> Node::getConstantValue() {
   if (!tensor)
     return builder.emitError()
            << "needs exactly one attribute, with a dense value of numbers";
-  readAttributes.insert("value");
+  readAttributes->insert("value");
   return importTensor(*tensor);
 }
 
@@ -147,7 +155,7 @@ FailureOr<Type> Node::getElementType(int64_t dataType) {
 
 LogicalResult Node::verifyAttributes() {
   for (const AttributeProto &attribute : proto.attribute())
-    if (!readAttributes.erase(attribute.name()))
+    if (!readAttributes->erase(attribute.name()))
       return builder.emitError()
              << "unsupported attribute '" << attribute.name() << "' of type "
              << AttributeProto::AttributeType_Name(attribute.type())

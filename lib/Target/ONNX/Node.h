@@ -33,7 +33,12 @@ public:
        GraphBuilder &builder, TensorImporter importTensor,
        SubgraphImporter importSubgraph);
 
+  StringRef getOpType() const;
   int64_t getOpset() const { return opset; }
+  void setOpset(int64_t version) { opset = version; }
+
+  /// The same node on other inputs. Attributes that it reads count as read.
+  Node withInputs(std::vector<Tensor> others) const;
 
   /// An input that is left out has no element type.
   ArrayRef<Tensor> getInputs() const { return inputs; }
@@ -91,7 +96,8 @@ private:
   GraphBuilder &builder;
   TensorImporter importTensor;
   SubgraphImporter importSubgraph;
-  llvm::StringSet<> readAttributes;
+  std::shared_ptr<llvm::StringSet<>> readAttributes =
+      std::make_shared<llvm::StringSet<>>();
 };
 
 /// Which element types an op takes.
@@ -109,9 +115,17 @@ struct OpImporter {
   /// Whether all inputs have that same type.
   bool isHomogeneous = false;
   unsigned maxOutputs = 1;
+  bool takesNarrowCodes = false;
 };
 
+/// Keyed by an op's name, after its domain and a dot if that is not the
+/// standard.
 using OpTable = llvm::StringMap<OpImporter>;
+
+const OpTable &getOpTable();
+
+/// Checks the operands of `node`, and imports it as `op`.
+LogicalResult importOp(const OpImporter &op, Node &node, GraphBuilder &builder);
 
 void addConstantOps(OpTable &table);
 void addControlFlowOps(OpTable &table);
@@ -120,6 +134,7 @@ void addIndexingOps(OpTable &table);
 void addMatMulOps(OpTable &table);
 void addNormalizationOps(OpTable &table);
 void addPaddingOps(OpTable &table);
+void addQuantizationOps(OpTable &table);
 void addReductionOps(OpTable &table);
 void addShapeOps(OpTable &table);
 void addWindowOps(OpTable &table);

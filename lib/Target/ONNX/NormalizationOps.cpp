@@ -49,9 +49,7 @@ static LogicalResult importBatchNorm(Node &node, GraphBuilder &builder) {
 }
 
 void asp::addNormalizationOps(OpTable &table) {
-  table["BatchNormalization"] = {importBatchNorm,
-                                 5,
-                                 5,
+  table["BatchNormalization"] = {importBatchNorm,         5, 5,
                                  TypeClass::Float,
                                  /*isHomogeneous=*/false,
                                  /*maxOutputs=*/5};

@@ -13,9 +13,15 @@
 using namespace mlir;
 using namespace mlir::asp;
 
+bool asp::isNarrowCode(Type elementType) {
+  return elementType.isInteger(4) || isa<Float8E4M3FNType>(elementType);
+}
+
 Type asp::getSignless(Type elementType) {
   if (auto integer = dyn_cast<IntegerType>(elementType))
-    return IntegerType::get(integer.getContext(), integer.getWidth());
+    return IntegerType::get(integer.getContext(), isNarrowCode(integer)
+                                                      ? CHAR_BIT
+                                                      : integer.getWidth());
   return elementType;
 }
 

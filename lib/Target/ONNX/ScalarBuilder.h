@@ -11,6 +11,10 @@
 
 namespace mlir::asp {
 
+/// Whether only quantisers handle elements of this type: 4-bit integers, which
+/// take a byte each in the IR, and 8-bit floats.
+bool isNarrowCode(Type elementType);
+
 /// The importer's element types tell unsigned integers from signed ones, which
 /// are signless. Returns the type that such an element has in the IR.
 Type getSignless(Type elementType);

@@ -1,6 +1,7 @@
 add_sparse_opt_unittest(CompressionTests
   MasksTest.cpp
   UnstructuredMasksTest.cpp
+  ObserversTest.cpp
   WeightViewTest.cpp
 
   LINK_LIBS

@@ -26,6 +26,41 @@ def FoldChannelScalesPass
   ];
 }
 
+def FoldQDQPass : Pass<"asp-fold-qdq", "::mlir::ModuleOp"> {
+  let summary = "Folds quantisers into integer products";
+  let description = [{
+    Below, Q is `asp.quantize` and DQ is `asp.dequantize`. A *uniform* grid has
+    one scale and zero point, both constant, and the scale is positive. No fold
+    changes a quantised result by more than one step.
+
+    | Fold | Precondition |
+    |---|---|
+    | Q or DQ of a constant is evaluated | Scales and zero points are constant. Other readers of a parameter keep its old value |
+    | Q(DQ(q)) is q | One constant grid with positive scales, and `f32` in between |
+    | Q(DQ(Q(x))) is Q(x) | Uniform grids. The inner pair has no other user, and is at least as fine and as wide |
+    | Q(clamp(x)) is Q(x) | A uniform grid on which the bounds saturate; for a ReLU, the zero point is the lowest code |
+    | DQ moves below a transpose, broadcast, reshape, slice or padding | Its scales can follow: a dimension with scales is not merged with another. Slices and padding need one scale, and padding adds zeros |
+    | Q moves above a reshape, transpose, padding, concatenation or max pooling | A uniform grid, and Q is the only user |
+    | DQ x DQ is a product of codes | A frozen weight; both have at most 8 bits or both are `f8E4M3FN` without zero points; no scale changes along the sum, which cannot overflow |
+    | A weight's DQ is `#asp.group_quantized` | Otherwise, for integer codes and a sum along one dimension |
+
+    Unsigned codes are shifted to signed ones, and a weight's zero points are
+    subtracted from its codes if the differences fit a byte. The epilogue corrects
+    for other zero points and applies the scales. It then absorbs each step that is
+    the product's only user: the bias, in floating point, an activation, and Q.
+
+    Each DQ that is left gets a `reason`. Frozen parameters that nothing reads
+    are erased.
+  }];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect",
+    "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
 def SetPrecisionPass : Pass<"asp-set-precision", "::mlir::ModuleOp"> {
   let summary = "Sets the operand type of matrix products";
   let description = [{

@@ -39,6 +39,7 @@ void ASPDialect::initialize() {
 #define GET_OP_LIST
 #include "sparse-opt/Dialect/ASP/IR/TrainingOps.cpp.inc"
       >();
+  registerQuantizationOps();
   addInterfaces<ASPInlinerInterface>();
 }
 

@@ -5,6 +5,7 @@ add_sparse_opt_mlir_library(SparseOptDialect
   ComputeOps.cpp
   Encodings.cpp
   ParamOps.cpp
+  QuantizationOps.cpp
   TrainingInterfaces.cpp
   TrainingOps.cpp
   Windows.cpp

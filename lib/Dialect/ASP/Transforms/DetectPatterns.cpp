@@ -37,17 +37,15 @@ static std::optional<std::string> detectPattern(Weight &weight) {
   if (auto obstacle = weight.findObstacle(kCandidates[0].groupSize))
     return obstacle;
   SmallVector<char> storage;
-  sparse_opt::WeightView view =
-      weight.getView(getBytes(weight.param.getValue(), storage));
-  for (sparse_opt::GroupPattern candidate : kCandidates)
-    if (candidate.groupSize <= view.getNumColumns() &&
-        hasPattern(view, candidate)) {
-      weight.recordPattern(PatternAttr::getGrouped(weight.param.getContext(),
-                                                   candidate.kept,
-                                                   candidate.groupSize),
-                           "detected");
+  ArrayRef<char> bytes = getBytes(weight.param.getValue(), storage);
+  for (auto [kept, groupSize] : kCandidates) {
+    auto pattern =
+        PatternAttr::getGrouped(weight.param.getContext(), kept, groupSize);
+    if (!weight.findObstacle(groupSize) && weight.hasPattern(bytes, pattern)) {
+      weight.recordPattern(pattern, "detected");
       return std::nullopt;
     }
+  }
   return "it was not pruned and has no N:M pattern";
 }
 

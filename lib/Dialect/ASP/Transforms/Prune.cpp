@@ -134,6 +134,9 @@ PrunePass::findReasonToSkip(Weight &weight, const ParamMatches &exclusions) {
     return llvm::formatv("it has the attribute '{0}'", kExcludeAttr);
   if (auto obstacle = weight.findObstacle(common.pattern.getGroupSize()))
     return obstacle;
+  if (isa<WeightEncodingAttr>(weight.param.getValue()) ||
+      weight.param.getTensorType().getElementTypeBitWidth() <= CHAR_BIT)
+    return "it is already quantised";
   if (weight.otherUser && !tied)
     return llvm::formatv("it is tied to another use, by '{0}'",
                          weight.otherUser->getName());

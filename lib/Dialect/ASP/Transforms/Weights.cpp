@@ -9,6 +9,8 @@
 #include "sparse-opt/Dialect/ASP/IR/Windows.h"
 
 #include "sparse-opt/Compression/Masks.h"
+#include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Dialect/ASP/IR/QuantizationOps.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/MapVector.h"
@@ -23,6 +25,8 @@ using sparse_opt::FloatFormat;
 static Value getOnlySource(Operation *op) {
   if (auto masking = dyn_cast<ElementwiseMulOp>(op))
     return masking.getInput();
+  if (isa<DequantizeOp, FakeQuantOp, QuantizeOp>(op))
+    return op->getOperand(0);
   auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op);
   SmallVector<Value> sources = destinationStyle
                                    ? destinationStyle.getDpsInputs()
@@ -128,10 +132,11 @@ PatternAttr asp::parseGroupedPattern(Location loc, StringRef text,
 std::optional<std::string> Weight::findObstacle(unsigned groupSize) const {
   RankedTensorType type = ParamOp(param).getTensorType();
   if (products.empty() && !axes)
-    return "it is transformed before it reaches a product";
+    return kTransformedWeight.str();
   if (type.getEncoding())
     return "it is already encoded";
-  if (!getFormat(type.getElementType()))
+  if (!getFormat(type.getElementType()) &&
+      (products.empty() || !MaskedMatmulOp(products.front()).isQuantized()))
     return llvm::formatv("its element type is {0}", type.getElementType());
   if (type.getNumElements() == 0)
     return "it has no elements";
@@ -162,7 +167,9 @@ static WeightAxes getAxes(const Weight &weight) {
 static sparse_opt::WeightView getViewAlong(ParamOp param, ArrayRef<char> bytes,
                                            WeightAxes axes) {
   RankedTensorType type = param.getTensorType();
-  return {std::as_bytes(std::span(bytes)), *getFormat(type.getElementType()),
+  // Codes are widened first.
+  return {std::as_bytes(std::span(bytes)),
+          getFormat(type.getElementType()).value_or(FloatFormat::F32),
           type.getShape(), axes.group, axes.feature};
 }
 
@@ -171,6 +178,12 @@ sparse_opt::WeightView Weight::getView(ArrayRef<char> bytes) const {
 }
 
 bool Weight::hasPattern(ArrayRef<char> bytes, PatternAttr pattern) const {
+  std::vector<float> codes;
+  if (!getFormat(ParamOp(param).getTensorType().getElementType())) {
+    codes = getFloats(ParamOp(param).getValue());
+    bytes = {reinterpret_cast<const char *>(codes.data()),
+             codes.size() * sizeof(float)};
+  }
   auto holdsAlong = [&](WeightAxes along) {
     return sparse_opt::hasPattern(getViewAlong(param, bytes, along),
                                   {pattern.getKept(), pattern.getGroupSize()});
@@ -232,4 +245,37 @@ SmallVector<Weight> asp::collectWeights(Operation *root,
     }
   });
   return llvm::to_vector(llvm::make_second_range(weights));
+}
+
+void asp::rewriteParam(ParamOp param, ElementsAttr value,
+                       ArrayRef<OpOperand *> uses, SymbolTable &symbols) {
+  SmallVector<ReadOp> oldReads;
+  symbols.getOp()->walk([&](ReadOp read) {
+    if (read.getParam() == param.getSymName())
+      oldReads.push_back(read);
+  });
+
+  ElementsAttr oldValue = param.getValue();
+  param.setType(cast<RankedTensorType>(value.getType()));
+  param.setValueAttr(value);
+  for (OpOperand *use : uses) {
+    OpBuilder builder(use->getOwner());
+    use->set(ReadOp::create(builder, use->get().getLoc(), param));
+  }
+
+  ParamOp original;
+  for (ReadOp read : oldReads) {
+    if (read->use_empty()) {
+      read.erase();
+      continue;
+    }
+    if (!original) {
+      OpBuilder builder(param.getContext());
+      original =
+          ParamOp::create(builder, param.getLoc(),
+                          (param.getSymName() + ".original").str(), oldValue);
+      symbols.insert(original, param->getIterator());
+    }
+    read.setParam(original.getSymName());
+  }
 }

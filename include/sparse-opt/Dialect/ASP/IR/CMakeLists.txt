@@ -17,6 +17,10 @@ add_sparse_opt_tablegen(ASPEncodingsIncGen ASPEncodings.td
   "ASPEncodings.h.inc -gen-attr-interface-decls"
   "ASPEncodings.cpp.inc -gen-attr-interface-defs")
 add_sparse_opt_doc(ASPOps.td dialect -gen-dialect-doc -dialect=asp)
+add_sparse_opt_tablegen(ASPQuantizationOpsIncGen QuantizationOps.td
+  "QuantizationOps.h.inc -gen-op-decls"
+  "QuantizationOps.cpp.inc -gen-op-defs")
+add_sparse_opt_doc(QuantizationOps.td quantization-ops -gen-op-doc)
 add_sparse_opt_tablegen(ASPTrainingInterfacesIncGen TrainingInterfaces.td
   "TrainingInterfaces.h.inc -gen-op-interface-decls"
   "TrainingInterfaces.cpp.inc -gen-op-interface-defs")

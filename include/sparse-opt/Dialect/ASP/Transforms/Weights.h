@@ -18,7 +18,7 @@
 namespace mlir::asp {
 
 /// Follows `tensor` back through a few ops that transform just one tensor, such
-/// as casts, slices, reshapes and masks.
+/// as casts, slices, reshapes, masks and quantisers.
 Value getWeightOrigin(Value tensor);
 
 /// The dimension of the weight of `op` that a transposable pattern also groups
@@ -46,6 +46,10 @@ struct WeightAxes {
   bool operator==(const WeightAxes &) const = default;
 };
 
+/// The obstacle of a weight that no product reads directly.
+constexpr StringLiteral kTransformedWeight =
+    "it is transformed before it reaches a product";
+
 /// A parameter that the weight of some product comes from.
 struct Weight {
   ParamOp param;
@@ -63,7 +67,8 @@ struct Weight {
   /// dimension that groups run along. There must be no obstacle.
   sparse_opt::WeightView getView(ArrayRef<char> bytes) const;
 
-  /// Whether `bytes`, as for `getView`, have the N:M `pattern`.
+  /// Whether `bytes`, as for `getView`, have the N:M `pattern`. This alone also
+  /// works on the codes of a quantised weight.
   bool hasPattern(ArrayRef<char> bytes, PatternAttr pattern) const;
 
   /// Whether a pattern other than the dense one is recorded.
@@ -76,6 +81,12 @@ struct Weight {
 /// All weights under `root`, in the order of their first product.
 SmallVector<Weight> collectWeights(Operation *root,
                                    SymbolTableCollection &symbols);
+
+/// Makes `uses`, which all read the frozen `param`, read `value` instead. The
+/// parameter takes that value and keeps its name and attributes, and its other
+/// readers move to a copy of the original.
+void rewriteParam(ParamOp param, ElementsAttr value, ArrayRef<OpOperand *> uses,
+                  SymbolTable &symbols);
 
 } // namespace mlir::asp
 

@@ -13,5 +13,6 @@ add_sparse_opt_mlir_library(SparseOptTraining
 
   LINK_LIBS
   SparseOptDialect
+  SparseOptQuantization
   SparseOptTransforms
 )

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Rules.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Quantization/Codes.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Weights.h"
 
 #include "llvm/ADT/SmallBitVector.h"
@@ -115,6 +116,23 @@ static LogicalResult differentiateMasking(ImplicitLocOpBuilder &builder,
   gradients.add(
       builder, op.getInput(),
       ElementwiseMulOp::create(builder, gradients.get(op), op.getMask()));
+  return success();
+}
+
+/// Rounding counts as the identity, and clipping as what it is.
+static LogicalResult differentiateFakeQuant(ImplicitLocOpBuilder &builder,
+                                            FakeQuantOp op,
+                                            Gradients &gradients) {
+  Grid grid = op.getGrid();
+  auto passThrough = [&](ValueRange x, const GridPoint &point) {
+    Scalar code = point.round(x[0]);
+    return Scalar(builder, x[1])
+        .where(code >= code.constant(grid.getLowestCode()))
+        .where(code.constant(grid.getHighestCode()) >= code);
+  };
+  Value gradient = mapOnGrid(builder, {op.getInput(), gradients.get(op)}, grid,
+                             op.getType().getElementType(), passThrough);
+  gradients.add(builder, op.getInput(), gradient);
   return success();
 }
 
@@ -293,6 +311,8 @@ void asp::registerLayerRules(DialectRegistry &registry) {
         RuleModel<AttentionOp, differentiateAttention>>(*context);
     ElementwiseMulOp::attachInterface<
         RuleModel<ElementwiseMulOp, differentiateMasking>>(*context);
+    FakeQuantOp::attachInterface<
+        RuleModel<FakeQuantOp, differentiateFakeQuant>>(*context);
     MaskedMatmulOp::attachInterface<
         RuleModel<MaskedMatmulOp, differentiateProduct>>(*context);
     NormOp::attachInterface<RuleModel<NormOp, differentiateNorm>>(*context);

@@ -1,0 +1,14 @@
+add_sparse_opt_mlir_library(SparseOptQuantization
+  Codes.cpp
+  FakeQuant.cpp
+  Freeze.cpp
+  Layers.cpp
+  Quantize.cpp
+  Rules.cpp
+  Statistics.cpp
+
+  LINK_LIBS
+  SparseOptCompression
+  SparseOptDialect
+  SparseOptTransforms
+)
