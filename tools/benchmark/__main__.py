@@ -1,4 +1,4 @@
-"""Times 2:4-pruned f32 models beside ONNX Runtime on the same pruned weights."""
+"""Times compiled models beside ONNX Runtime on the same weights."""
 
 import argparse
 import re
@@ -12,17 +12,17 @@ from pathlib import Path
 import numpy as np
 
 from .chart import draw_chart
-from .runners import compare, compile_pruned, execute, measure_interpreter_mib
+from .runners import compare, execute, measure_interpreter_mib
 from .workloads import Workload, list_workloads
 
-ROW = "{:<36}{:>8}{:>10}{:>10}{:>9}{:>12}{:>7}{:>9}{:>10}{:>10}{:>9}"
+ROW = "{:<38}{:>8}{:>10}{:>10}{:>9}{:>12}{:>7}{:>9}{:>10}{:>10}{:>9}"
 HEADINGS = (
     *("workload", "threads", "ours ms", "peer ms", "speed-up", "range", "limit"),
     *("error", "ours MiB", "peer MiB", "compile"),
 )
 LEGEND = """
 speed-up  the median over the rounds of the peer's time over ours, and its range
-limit     the share reached of what this machine's arithmetic and memory allow
+limit     the share reached of what this machine's f32 arithmetic and memory allow
 MiB       peak resident memory; the peer's is net of {:.0f} MiB for Python and imports
 compile   includes writing the pruned ONNX file"""
 
@@ -73,11 +73,12 @@ def measure(
     speedups = {}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        model = compile_pruned(workload.make_model(folder, random), folder)
+        model = workload.compile(folder, random)
         inputs = workload.make_inputs(random)
         for threads in options.threads:
             result = compare(model, inputs, threads, options.rounds, options.seconds)
             milliseconds = result.ours.milliseconds / workload.copies
+            limit = get_least_milliseconds(workload, threads) / milliseconds
             row = ROW.format(
                 workload.name,
                 threads,
@@ -85,7 +86,7 @@ def measure(
                 f"{result.peer.milliseconds / workload.copies:.3f}",
                 f"{result.speedup:.2f}x",
                 f"{min(result.speedups):.2f}-{max(result.speedups):.2f}",
-                f"{get_least_milliseconds(workload, threads) / milliseconds:.0%}",
+                f"{limit:.0%}" if limit else "-",
                 f"{result.error:.0e}",
                 f"{result.ours.peak_mib:.0f}",
                 f"{result.peer.peak_mib - interpreter_mib:.0f}",
@@ -108,7 +109,7 @@ def main() -> None:
         print("\n".join(workload.name for workload in workloads))
         return
 
-    title = f"sparse-opt 2:4 f32 against {describe_machine()}"
+    title = f"sparse-opt against {describe_machine()}"
     print(f"{title}\n\n{ROW.format(*HEADINGS)}")
     interpreter_mib = measure_interpreter_mib()
     speedups: dict[str, float] = {}

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -68,21 +68,29 @@ def measure_interpreter_mib() -> float:
 
 @dataclass
 class Compiled:
-    """A pruned model, in the form that each side runs."""
+    """A model, in the form that each side runs."""
 
     ours: Command
     peer: Command
     report: str
     seconds: float
+    # What our results are checked against, if not the peer.
+    oracle: Command | None = None
+    tolerance: float = TOLERANCE
+
+
+def compile_model(model: Path, folder: Path, *flags: str | Path) -> Compiled:
+    compiled = folder / "compiled"
+    start = time.perf_counter()
+    report, _ = execute(["sparse-compile", model, "-o", compiled, *flags])
+    seconds = time.perf_counter() - start
+    return Compiled(["sparse-run", compiled], [*PEER, model], report, seconds)
 
 
 def compile_pruned(model: Path, folder: Path) -> Compiled:
-    compiled, exported = folder / "compiled", folder / "pruned.onnx"
-    outputs: Command = ["-o", compiled, "--export-onnx", exported]
-    start = time.perf_counter()
-    report, _ = execute(["sparse-compile", model, "--prune", "2:4", *outputs])
-    seconds = time.perf_counter() - start
-    return Compiled(["sparse-run", compiled], [*PEER, exported], report, seconds)
+    exported = folder / "pruned.onnx"
+    compiled = compile_model(model, folder, "--prune", "2:4", "--export-onnx", exported)
+    return replace(compiled, peer=[*PEER, exported])
 
 
 def get_error(actual: Tensors, oracle: Tensors) -> float:
@@ -126,8 +134,9 @@ def compare(
     """Checks our result, then times the sides in turns so that they share noise."""
     commands = [model.ours, model.peer]
     first = [run(command, inputs, threads) for command in commands]
-    error = get_error(first[0].outputs, first[1].outputs)
-    if not error <= TOLERANCE:
+    oracle = run(model.oracle, inputs, threads) if model.oracle else first[1]
+    error = get_error(first[0].outputs, oracle.outputs)
+    if not error <= model.tolerance:
         sys.exit(f"wrong result: the error against ONNX Runtime is {error:.1e}")
 
     repeat = max(MIN_REPEATS, round(1000 * turn_seconds / first[1].milliseconds))
