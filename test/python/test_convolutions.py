@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -172,3 +173,29 @@ def test_bad_convolutions(tmp_path, weight, attributes, message):
     g = Graph()
     g.output(g.Conv(g.input("x", [1, 4, 5, 5]), random(*weight), **attributes))
     assert message in failure("sparse-translate", "--import-onnx", g.save(tmp_path))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(np.float16, 4e-3), (ml_dtypes.bfloat16, 3e-2)]
+)
+def test_narrow_weights(tmp_path, dtype, tolerance):
+    """ONNX Runtime lacks these kernels, so it gets the same numbers in f32."""
+    x, kernel, head = random(2, 8, 6, 5), random(12, 8, 3, 3) / 8, random(12, 4)
+    x, kernel, head = (array.astype(dtype) for array in [x, kernel, head])
+
+    def save(element, kernel, head):
+        g = Graph(22)
+        y = g.Conv(g.input("x", ["n", 8, 6, 5], element), kernel.astype(element))
+        y = g.Flatten(g.GlobalAveragePool(g.MaxPool(y, kernel_shape=[2, 2])))
+        return g.output(g.MatMul(y, head.astype(element))).save(tmp_path)
+
+    model = save(dtype, kernel, head)
+    compiled = compile_model(model, tmp_path / "compiled", "--prune", "2:4")
+    assert all(layer["sparse_kernel"] for layer in read_layers(compiled).values())
+    kernel, head, wide = (array.astype(np.float32) for array in [kernel, head, x])
+    oracle = save(
+        np.float32, prune_by_magnitude(kernel, 1), prune_by_magnitude(head, 0)
+    )
+    ((name, expected),) = run_onnxruntime(oracle, {"x": wide}).items()
+    assert error(run_model(compiled, {"x": x})[name], expected) < tolerance
