@@ -87,6 +87,28 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
       .run(module, modules);
 }
 
+/// LLVM calls this function even to move a `bf16` between blocks, and no
+/// library that a model links with has it.
+static void defineBFloatRounding(llvm::Module &module) {
+  llvm::IRBuilder<> b(module.getContext());
+  auto *function = llvm::Function::Create(
+      llvm::FunctionType::get(b.getBFloatTy(), b.getFloatTy(),
+                              /*isVarArg=*/false),
+      llvm::Function::ExternalLinkage, "__truncsfbf2", module);
+  function->setVisibility(llvm::Function::HiddenVisibility);
+  b.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "", function));
+
+  llvm::Value *number = function->getArg(0);
+  llvm::Value *bits = b.CreateBitCast(number, b.getInt32Ty());
+  llvm::Value *isOdd = b.CreateAnd(b.CreateLShr(bits, 16), 1);
+  llvm::Value *rounded =
+      b.CreateAdd(bits, b.CreateAdd(isOdd, b.getInt32(0x7fff)));
+  llvm::Value *quiet = b.CreateOr(bits, 1 << 22);
+  bits = b.CreateSelect(b.CreateFCmpUNO(number, number), quiet, rounded);
+  b.CreateRet(b.CreateBitCast(
+      b.CreateTrunc(b.CreateLShr(bits, 16), b.getInt16Ty()), b.getBFloatTy()));
+}
+
 static LogicalResult emitObject(ModuleOp module, const HostProcessor &processor,
                                 StringRef path) {
   llvm::InitializeNativeTarget();
@@ -118,6 +140,7 @@ static LogicalResult emitObject(ModuleOp module, const HostProcessor &processor,
     probeStack(function);
   }
   optimize(*code, *machine);
+  defineBFloatRounding(*code);
 
   std::error_code status;
   llvm::raw_fd_ostream stream(path, status);
