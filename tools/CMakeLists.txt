@@ -1,5 +1,6 @@
 add_subdirectory(sparse-compile)
 add_subdirectory(sparse-opt)
 add_subdirectory(sparse-run)
+add_subdirectory(sparse-train)
 add_subdirectory(sparse-translate)
 add_subdirectory(benchmark)

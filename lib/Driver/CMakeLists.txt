@@ -1,6 +1,7 @@
 add_sparse_opt_mlir_library(SparseOptDriver
   Calibration.cpp
   Compile.cpp
+  CompileFlags.cpp
   Outputs.cpp
   ReplaceWeights.cpp
   Report.cpp

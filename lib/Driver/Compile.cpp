@@ -10,6 +10,7 @@
 #include "Files.h"
 #include "Outputs.h"
 #include "StageRunner.h"
+#include "TrainingHook.h"
 #include "sparse-opt/Codegen/CPU/Passes.h"
 #include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Codegen/GPU/Assemble.h"
@@ -54,7 +55,7 @@ static void checkChoice(StringRef flag, const std::string &value,
                 "; the choices are ", llvm::join(choices, ", "));
 }
 
-static void checkOptions(const CompileOptions &options) {
+void asp::checkOptions(const CompileOptions &options) {
   checkChoice("the model's extension", fs::path(options.model).extension(),
               {".onnx", ".mlir", ".mlirbc"});
   checkChoice("--target", options.target, {"cpu", "sm_80", "sm_89", "sm_90a"});
@@ -189,17 +190,19 @@ static LogicalResult writeDeviceCode(ModuleOp module, const Outputs &outputs,
 }
 
 static FailureOr<Report> compileIn(MLIRContext &context,
-                                   const CompileOptions &options) {
+                                   const CompileOptions &options,
+                                   TrainingHook hook) {
+  using Kind = sparse_opt::AtomicOutput::Kind;
   checkOptions(options);
-  Outputs outputs(options);
+  Outputs outputs(options, hook ? Kind::TrainedFolder : Kind::ModelFolder);
   OwningOpRef<ModuleOp> module = readModel(options, context);
   if (!module ||
       (options.weights && failed(replaceWeights(*module, *options.weights))))
     return failure();
 
   StageRunner stages(*module, outputs.getIRFolder());
-  auto entryPoints = describeEntryPoints(*module);
-  if (failed(entryPoints) || failed(stages.run("raised", buildRaising)))
+  if (failed(describeEntryPoints(*module)) ||
+      failed(stages.run("raised", buildRaising)))
     return failure();
   if (failed(stages.run("pruned", [&](OpPassManager &manager) {
         buildPruning(manager, options);
@@ -207,6 +210,10 @@ static FailureOr<Report> compileIn(MLIRContext &context,
     return failure();
 
   if (options.quantize && failed(quantize(*module, stages, options)))
+    if (hook && failed(hook(*module, stages, outputs.getModelFolder())))
+      return failure();
+  auto entryPoints = describeEntryPoints(*module);
+  if (failed(entryPoints))
     return failure();
 
   if (outputs.getONNXFile()) {
@@ -280,6 +287,12 @@ static void printDiagnostic(const Diagnostic &diagnostic,
 
 FailureOr<Report> asp::compile(const CompileOptions &options,
                                llvm::raw_ostream &diagnostics) {
+  return compile(options, diagnostics, /*hook=*/nullptr);
+}
+
+FailureOr<Report> asp::compile(const CompileOptions &options,
+                               llvm::raw_ostream &diagnostics,
+                               TrainingHook hook) {
   DialectRegistry registry;
   registerAllDialects(registry);
   registerAllExtensions(registry);
@@ -292,7 +305,7 @@ FailureOr<Report> asp::compile(const CompileOptions &options,
   });
 
   try {
-    return compileIn(context, options);
+    return compileIn(context, options, hook);
   } catch (const std::runtime_error &error) {
     return emitError(UnknownLoc::get(&context), error.what());
   }

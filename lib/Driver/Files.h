@@ -29,6 +29,10 @@ void writeFile(const std::filesystem::path &path,
 std::optional<sparse_opt::DType> getDType(Type type);
 Type getElementType(sparse_opt::DType dtype, MLIRContext *context);
 
+/// The value of `param`, which may be copied to `storage`. A tensor that is
+/// packed, or whose type safetensors lacks, is shown as bytes.
+sparse_opt::TensorView getView(ParamOp param, SmallVectorImpl<char> &storage);
+
 /// Describes the entry points, which lowering replaces.
 FailureOr<std::vector<sparse_opt::Manifest::EntryPoint>>
 describeEntryPoints(ModuleOp module);

@@ -27,7 +27,7 @@ static std::optional<fs::path> findInside(const fs::path &path,
 static bool isModelFile(const fs::path &name) {
   return llvm::is_contained<fs::path>({kManifestFile, kLibraryFile,
                                        kWeightsFile, kCubinFile, kPtxFile,
-                                       kReportFile},
+                                       kCheckpointFile, kReportFile},
                                       name);
 }
 
@@ -38,14 +38,18 @@ static const std::string &requirePath(const char *flag,
   return path;
 }
 
-Outputs::Outputs(const CompileOptions &options)
-    : model(requirePath("-o", options.outputFolder),
-            AtomicOutput::Kind::ModelFolder) {
+void mlir::asp::requireOutside(const std::string &input,
+                               const std::string &folder) {
+  if (findInside(requirePath("an input", input), requirePath("-o", folder)))
+    throw Error("refusing to replace ", fs::path(folder),
+                ": it holds the input ", fs::path(input));
+}
+
+Outputs::Outputs(const CompileOptions &options, AtomicOutput::Kind kind)
+    : model(requirePath("-o", options.outputFolder), kind) {
   for (const auto &input : {std::optional(options.model), options.weights})
-    if (input &&
-        findInside(requirePath("an input", *input), options.outputFolder))
-      throw Error("refusing to replace ", fs::path(options.outputFolder),
-                  ": it holds the input ", fs::path(*input));
+    if (input)
+      requireOutside(*input, options.outputFolder);
 
   // The model's folder is replaced whole, so what goes into it is staged there.
   auto stage = [&](const char *flag,

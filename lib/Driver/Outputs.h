@@ -14,13 +14,16 @@ namespace mlir::asp {
 
 inline constexpr char kReportFile[] = "report.json";
 
+/// Throws if replacing the output `folder` would destroy `input`.
+void requireOutside(const std::string &input, const std::string &folder);
+
 /// The places where a compilation writes. The compiled model and the exported
 /// ONNX file reach their destinations only on `commit`. Kept IR appears as it
 /// is made, to explain a failure too, unless it belongs in the model's folder.
 /// Failures throw `sparse_opt::Error`.
 class Outputs {
 public:
-  explicit Outputs(const CompileOptions &options);
+  Outputs(const CompileOptions &options, sparse_opt::AtomicOutput::Kind kind);
 
   const std::filesystem::path &getModelFolder() const {
     return model.getPath();

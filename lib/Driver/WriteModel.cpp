@@ -111,10 +111,8 @@ asp::describeEntryPoints(ModuleOp module) {
   return entryPoints;
 }
 
-/// A tensor that is packed, or whose type safetensors lacks, is stored as
-/// bytes.
-static sparse_opt::TensorView getView(ParamOp param,
-                                      SmallVectorImpl<char> &storage) {
+sparse_opt::TensorView asp::getView(ParamOp param,
+                                    SmallVectorImpl<char> &storage) {
   ArrayRef<char> bytes = getBytes(param.getValue(), storage);
   RankedTensorType type = param.getTensorType();
   std::optional<DType> dtype = getDType(type.getElementType());
@@ -137,6 +135,8 @@ LogicalResult asp::writeModel(ModuleOp module, const HostProcessor &processor,
   std::deque<SmallVector<char>> storage;
   for (ParamOp param : getParameterTable(module)) {
     manifest.parameters.emplace_back(param.getSymName());
+    if (param.getIsMutable())
+      manifest.state.push_back(manifest.parameters.back());
     tensors[manifest.parameters.back()] =
         getView(param, storage.emplace_back());
   }

@@ -9,6 +9,7 @@
 #include "sparse-opt/Runtime/Error.h"
 #include "sparse-opt/Runtime/Manifest.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -17,6 +18,8 @@
 
 using namespace sparse_opt;
 namespace fs = std::filesystem;
+
+static constexpr std::string_view kScratchPrefix = ".sparse-opt-";
 
 [[noreturn]] static void throwErrno() {
   throw std::system_error(errno, std::generic_category());
@@ -29,6 +32,15 @@ static bool isCompiledModel(const fs::path &folder) {
   for (const char *name : {kManifestFile, kLibraryFile, kWeightsFile})
     found += fs::exists(folder / name);
   return found >= 2;
+}
+
+/// Whether `folder` holds only what a training run leaves when it is killed.
+static bool isUnfinishedTraining(const fs::path &folder) {
+  return std::ranges::all_of(
+      fs::directory_iterator(folder), [](const fs::path &path) {
+        return path.filename() == kCheckpointFile ||
+               path.filename().native().starts_with(kScratchPrefix);
+      });
 }
 
 /// Puts the folder `staged` in the place of `destination`, whose old contents
@@ -52,16 +64,17 @@ AtomicOutput::AtomicOutput(const fs::path &path, Kind kind) : kind(kind) {
   try {
     // A symbolic link stays, and what it points to is replaced.
     destination = fs::weakly_canonical(fs::absolute(path));
-    if (kind == Kind::ModelFolder && !destination.has_filename())
+    if (kind != Kind::File && !destination.has_filename())
       destination = destination.parent_path();
     checkReplaceable();
 
-    std::string pattern = destination.parent_path() / ".sparse-opt-XXXXXX";
+    std::string pattern = destination.parent_path() / kScratchPrefix;
+    pattern += "XXXXXX";
     if (!mkdtemp(pattern.data()))
       throwErrno();
     scratch = pattern;
     staged = scratch / destination.filename();
-    if (kind == Kind::ModelFolder)
+    if (kind != Kind::File)
       fs::create_directory(staged);
   } catch (const std::system_error &error) {
     rmdir(scratch.c_str());
@@ -84,6 +97,8 @@ void AtomicOutput::checkReplaceable() const {
   }
   if (!fs::is_directory(destination))
     throw Error("cannot write ", destination, ": it is not a folder");
+  if (kind == Kind::TrainedFolder && isUnfinishedTraining(destination))
+    return;
   if (!fs::is_empty(destination) && !isCompiledModel(destination))
     throw Error("refusing to replace ", destination,
                 ": it is not empty and not a compiled model");
@@ -92,7 +107,7 @@ void AtomicOutput::checkReplaceable() const {
 void AtomicOutput::commit() {
   try {
     checkReplaceable();
-    if (kind == Kind::ModelFolder && fs::exists(destination))
+    if (kind != Kind::File && fs::exists(destination))
       replaceFolder(staged, destination);
     else
       fs::rename(staged, destination);

@@ -22,7 +22,7 @@ namespace {
 
 class CPUExecutor final : public Executor {
 public:
-  CPUExecutor(const void *const *parameters, int numThreads)
+  CPUExecutor(const std::vector<const void *> &parameters, int numThreads)
       : parameters(parameters),
         pool(numThreads ? numThreads : ThreadPool::getDefaultNumThreads()) {}
 
@@ -38,7 +38,7 @@ public:
     abi::Call call{.symbols = request.symbols.data(),
                    .inputs = inputs.data(),
                    .outputs = outputs.data(),
-                   .parameters = parameters,
+                   .parameters = parameters.data(),
                    .workspace = workspace.reserve(request.workspaceBytes),
                    .failedCheck = &failedCheck,
                    .numThreads = pool.getNumThreads(),
@@ -50,6 +50,16 @@ public:
     if (profile)
       endLayer();
     return failedCheck;
+  }
+
+  void setState(size_t position, const TensorView &value) override {
+    int64_t size = value.getByteSize();
+    void *data = state[position].reserve(size);
+    parameters[position] = size ? std::memmove(data, value.data, size) : data;
+  }
+
+  const void *getState(size_t position, int64_t) override {
+    return parameters[position];
   }
 
 private:
@@ -86,7 +96,8 @@ private:
     return std::memcpy(alignedCopies[position].reserve(size), input.data, size);
   }
 
-  const void *const *parameters;
+  std::vector<const void *> parameters;
+  std::map<size_t, HostBuffer> state;
   std::vector<const void *> inputs;
   std::vector<void *> outputs;
   std::vector<HostBuffer> alignedCopies;
@@ -108,7 +119,7 @@ public:
   }
 
   std::unique_ptr<Executor> createExecutor(int numThreads) const override {
-    return std::make_unique<CPUExecutor>(parameters.data(), numThreads);
+    return std::make_unique<CPUExecutor>(parameters, numThreads);
   }
 
 private:

@@ -33,6 +33,11 @@ public:
 
   /// Fills the outputs, and returns the final value of `Call::failedCheck`.
   virtual int32_t execute(const Request &request) = 0;
+
+  /// Gives this executor a copy of `value` as the parameter at `position`.
+  virtual void setState(size_t position, const TensorView &value) = 0;
+  /// The `size` bytes of a parameter that has been set, in host memory.
+  virtual const void *getState(size_t position, int64_t size) = 0;
 };
 
 /// Holds a model's parameters and kernels. It outlives its executors.
@@ -47,7 +52,8 @@ public:
 /// Uses `parameters` in place, so their data must outlive the device.
 std::unique_ptr<Device> createCPUDevice(std::span<const TensorView> parameters);
 
-/// Copies the kernels in `folder`, and `parameters`, to the first GPU.
+/// Copies the kernels in `folder`, and those `parameters` that are not state,
+/// to the first GPU.
 std::unique_ptr<Device> createGPUDevice(const std::filesystem::path &folder,
                                         const Manifest &manifest,
                                         std::span<const TensorView> parameters,

@@ -8,6 +8,7 @@
 #include "Device.h"
 #include "File.h"
 #include "sparse-opt/Runtime/Error.h"
+#include "sparse-opt/Runtime/HostBuffer.h"
 
 #include <algorithm>
 #include <atomic>
@@ -99,6 +100,8 @@ public:
   explicit GPUExecutor(const GPUDevice &device);
 
   int32_t execute(const Request &request) override;
+  void setState(size_t position, const TensorView &value) override;
+  const void *getState(size_t position, int64_t size) override;
 
 private:
   static void launch(const abi::Call *call, const abi::Launch *launch);
@@ -108,6 +111,9 @@ private:
   const GPUDevice &device;
   const cuda::Driver &driver = device.driver;
   Resource<cuda::Stream, &cuda::Driver::streamDestroy> stream{driver};
+  std::vector<const void *> parameters = device.parameters;
+  std::map<size_t, DeviceBuffer> state;
+  std::map<size_t, HostBuffer> downloadedState;
   std::deque<DeviceBuffer> inputBuffers, outputBuffers;
   DeviceBuffer workspace{driver}, failedCheck{driver};
   std::vector<const void *> inputs;
@@ -145,6 +151,11 @@ GPUDevice::GPUDevice(const std::filesystem::path &folder,
   }
 
   for (const TensorView &tensor : tensors) {
+    if (std::ranges::count(manifest.state,
+                           manifest.parameters[parameters.size()])) {
+      parameters.push_back(nullptr);
+      continue;
+    }
     DeviceBuffer &buffer = parameterBuffers.emplace_back(driver);
     int64_t size = tensor.getByteSize();
     parameters.push_back(buffer.reserve(size));
@@ -237,6 +248,26 @@ void GPUExecutor::download(std::span<std::byte> target, const void *source) {
                  "run the model");
 }
 
+void GPUExecutor::setState(size_t position, const TensorView &value) {
+  driver.check(driver.makeCurrent(), "use the GPU");
+  DeviceBuffer &buffer = state.try_emplace(position, driver).first->second;
+  int64_t size = value.getByteSize();
+  parameters[position] = buffer.reserve(size);
+  if (size)
+    driver.check(driver.memcpyHtoD(buffer.handle, value.data, size),
+                 "copy the state to the GPU");
+}
+
+const void *GPUExecutor::getState(size_t position, int64_t size) {
+  driver.check(driver.makeCurrent(), "use the GPU");
+  void *data = downloadedState[position].reserve(size);
+  download({static_cast<std::byte *>(data), size_t(size)},
+           parameters[position]);
+  driver.check(driver.streamSynchronize(stream.handle),
+               "copy the state from the GPU");
+  return data;
+}
+
 int32_t GPUExecutor::execute(const Request &request) {
   driver.check(driver.makeCurrent(), "use the GPU");
   outputs.clear();
@@ -248,7 +279,7 @@ int32_t GPUExecutor::execute(const Request &request) {
   int32_t status = 0;
   abi::Call call{.symbols = request.symbols.data(),
                  .outputs = outputs.data(),
-                 .parameters = device.parameters.data(),
+                 .parameters = parameters.data(),
                  .workspace = workspace.reserve(request.workspaceBytes),
                  .failedCheck = static_cast<int32_t *>(
                      failedCheck.reserve(sizeof(status))),

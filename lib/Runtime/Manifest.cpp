@@ -52,7 +52,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Output, name, dtype, rank)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::EntryPoint, name, symbols, inputs,
                                    outputs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, target, cpuFeatures, parameters,
-                                   checks, kernels, entryPoints)
+                                   state, checks, kernels, entryPoints)
 } // namespace sparse_opt
 
 //===----------------------------------------------------------------------===//

@@ -47,12 +47,15 @@ struct Model::Impl {
   Impl(const fs::path &folder, ModelOptions options);
 
   size_t findEntryPoint(std::string_view name) const;
+  /// The position of a mutable parameter in `parameters`.
+  size_t findState(std::string_view name) const;
   /// Throws the message of the check that compiled code reports, if any.
   void reportCheck(int32_t status) const;
 
   Manifest manifest;
   SharedLibrary library;
   SafetensorsFile weights;
+  std::vector<TensorView> parameters;
   /// In the order of the manifest's entry points.
   std::vector<Functions> functions;
   std::unique_ptr<Device> device;
@@ -67,7 +70,6 @@ Model::Impl::Impl(const fs::path &folder, ModelOptions options)
     library.lookUp(abi::kRunPrefix + entryPoint.name, entry.run);
   }
 
-  std::vector<TensorView> parameters;
   for (const std::string &name : manifest.parameters) {
     auto found = weights.getTensors().find(name);
     if (found == weights.getTensors().end())
@@ -93,6 +95,14 @@ size_t Model::Impl::findEntryPoint(std::string_view name) const {
     throw Error("unknown entry point '", name, "'; the model has ",
                 listNames(all));
   return found - all.begin();
+}
+
+size_t Model::Impl::findState(std::string_view name) const {
+  auto found = std::ranges::find(manifest.parameters, name);
+  if (found == manifest.parameters.end() ||
+      !std::ranges::count(manifest.state, name))
+    throw Error("the model has no mutable parameter '", name, "'");
+  return found - manifest.parameters.begin();
 }
 
 void Model::Impl::reportCheck(int32_t status) const {
@@ -166,6 +176,30 @@ ExecutionContext::ExecutionContext(const Model &model, int numThreads)
                 kMaxThreads);
   impl->model = model.impl;
   impl->executor = model.impl->device->createExecutor(numThreads);
+  for (const std::string &name : model.getManifest().state) {
+    const TensorView &initial =
+        model.impl->parameters[model.impl->findState(name)];
+    setState(name, initial);
+    model.impl->weights.evict(initial);
+  }
+}
+
+TensorView ExecutionContext::getState(std::string_view name) {
+  size_t position = impl->model->findState(name);
+  TensorView value = impl->model->parameters[position];
+  value.data = impl->executor->getState(position, value.getByteSize());
+  return value;
+}
+
+void ExecutionContext::setState(std::string_view name,
+                                const TensorView &value) {
+  size_t position = impl->model->findState(name);
+  const TensorView &initial = impl->model->parameters[position];
+  if (value.dtype != initial.dtype || value.shape != initial.shape)
+    throw Error("'", name, "' is ", getName(value.dtype), " ",
+                formatShape(value.shape), ", but the model has ",
+                getName(initial.dtype), " ", formatShape(initial.shape));
+  impl->executor->setState(position, value);
 }
 
 ExecutionContext::~ExecutionContext() = default;

@@ -13,6 +13,8 @@
 #include <bit>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <sys/mman.h>
+#include <unistd.h>
 
 using namespace sparse_opt;
 using nlohmann::json;
@@ -104,6 +106,13 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path &path) {
 
 static int64_t getPadding(int64_t offset, int64_t alignment) {
   return -offset & (alignment - 1);
+}
+
+void SafetensorsFile::evict(const TensorView &tensor) const {
+  int64_t offset = static_cast<const char *>(tensor.data) - mapping.get();
+  int64_t slack = offset % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<char *>(mapping.get()) + offset - slack,
+          tensor.getByteSize() + slack, MADV_DONTNEED);
 }
 
 void sparse_opt::writeSafetensors(const std::filesystem::path &path,

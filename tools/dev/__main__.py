@@ -12,7 +12,12 @@ from .lint import lint
 from .suites import run_all
 
 # Commands that hand their arguments on to a Python package under tools/.
-PROGRAMS = {"demo": "demo", "bench": "benchmark"}
+PROGRAMS = {
+    "demo": "demo",
+    "bench": "benchmark",
+    "bench-training": "benchmark.training",
+    "fashion-mnist": "demo.fashion_mnist",
+}
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -25,6 +30,8 @@ def make_parser() -> argparse.ArgumentParser:
     check = add("lint", help="check format, style and types")
     check.add_argument("paths", nargs="*", type=Path, metavar="FILE")
     add("bench", add_help=False, help="time compiled models beside ONNX Runtime")
+    add("bench-training", add_help=False, help="time steps beside PyTorch and Paddle")
+    add("fashion-mnist", add_help=False, help="write the training tutorial's files")
     add("docs", help="regenerate docs/reference")
     return parser
 
@@ -40,7 +47,7 @@ def run_program(package: str, arguments: list[str]) -> None:
     packages.install("models")
     if not {"-h", "--help", "--list"} & set(arguments):
         offer_cuda_tools()
-        build("sparse-compile", "sparse-run", "machine-limits")
+        build("sparse-compile", "sparse-run", "sparse-train", "machine-limits")
     prepend_to_path(BUILD / "bin")
     os.execv(PYTHON, [str(PYTHON), "-P", "-u", "-m", package, *arguments])
 

@@ -44,6 +44,7 @@ struct Call {
   const int64_t *symbols;
   const void *const *inputs;
   void *const *outputs;
+  /// Compiled code writes only the mutable ones.
   const void *const *parameters;
   void *workspace;
   /// Zero on entry. A kernel that meets bad data, such as an index out of

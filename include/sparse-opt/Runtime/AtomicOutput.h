@@ -16,7 +16,8 @@ namespace sparse_opt {
 /// it is removed, and whatever was at the destination stays as it was.
 class AtomicOutput {
 public:
-  enum class Kind { File, ModelFolder };
+  /// A `TrainedFolder` may also replace a folder with just a checkpoint.
+  enum class Kind { File, ModelFolder, TrainedFolder };
 
   /// Makes room to write in, a folder included. Throws `Error` if it cannot,
   /// or if the destination holds something that must not be replaced: a thing

@@ -26,6 +26,8 @@ inline constexpr char kWeightsFile[] = "weights.safetensors";
 /// These two exist only for a GPU target.
 inline constexpr char kCubinFile[] = "kernels.cubin";
 inline constexpr char kPtxFile[] = "kernels.ptx";
+/// This one exists only if the model was trained, or is being trained.
+inline constexpr char kCheckpointFile[] = "checkpoint.safetensors";
 
 struct Manifest {
   static constexpr int64_t kFormatVersion = 1;
@@ -60,6 +62,8 @@ struct Manifest {
   std::vector<std::string> cpuFeatures;
   /// Tensors of the weights file, in the order of `abi::Call::parameters`.
   std::vector<std::string> parameters;
+  /// The parameters that calls may change. The file has their first values.
+  std::vector<std::string> state;
   /// The messages of the checks that compiled code makes.
   std::vector<std::string> checks;
   /// The names of the GPU kernels, as `abi::Launch::kernel` counts them.

@@ -63,8 +63,9 @@ struct LayerTime {
   double milliseconds = 0;
 };
 
-/// What one caller needs to run a model: a workspace, and threads or a stream.
-/// A call allocates nothing unless it needs more room than all before it.
+/// What one caller needs to run a model: a workspace, threads or a stream, and
+/// a copy of the mutable parameters, its state. A call allocates nothing unless
+/// it needs more room than all before it.
 class ExecutionContext {
 public:
   static constexpr int kMaxThreads = 1024;
@@ -83,6 +84,14 @@ public:
   /// for a model that was compiled for a GPU.
   std::vector<LayerTime> profile(const TensorMap &inputs, Results &results,
                                  std::string_view entryPoint = {});
+
+  /// The current value of a parameter in `Manifest::state`. The view is valid
+  /// until the next `run`, or `setState` of that parameter. A call whose
+  /// kernels fail a check may have changed the state. Throws `Error` for
+  /// another name.
+  TensorView getState(std::string_view name);
+  /// Throws `Error` unless `value` has the parameter's type and shape.
+  void setState(std::string_view name, const TensorView &value);
 
 private:
   struct Impl;

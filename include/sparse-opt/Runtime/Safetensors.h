@@ -29,6 +29,10 @@ public:
   /// The format does not promise that data is aligned, even to its element.
   const TensorMap &getTensors() const { return tensors; }
 
+  /// Lets go of the memory that reading one of the file's tensors has made
+  /// resident. The view stays valid.
+  void evict(const TensorView &tensor) const;
+
 private:
   std::shared_ptr<const char> mapping;
   TensorMap tensors;

@@ -5,6 +5,7 @@ add_sparse_opt_mlir_library(SparseOptCodegenCPU
   Instructions.cpp
   Matmul.cpp
   Norm.cpp
+  Pack.cpp
   Panel.cpp
   Pipeline.cpp
   Pixels.cpp
@@ -13,6 +14,10 @@ add_sparse_opt_mlir_library(SparseOptCodegenCPU
   Schedule.cpp
   StripDecoder.cpp
   Strips.cpp
+  SampledMatmul.cpp
+  ScatterAdd.cpp
+  Schedule.cpp
+  Transposed.cpp
 
   LINK_LIBS
   SparseOptCodegenCommon

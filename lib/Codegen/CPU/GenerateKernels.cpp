@@ -6,6 +6,7 @@
 
 #include "Instructions.h"
 #include "Tasks.h"
+#include "TrainingKernels.h"
 #include "sparse-opt/Codegen/CPU/Passes.h"
 #include "sparse-opt/Codegen/Common/SharedLibrary.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
@@ -79,8 +80,8 @@ static void withGenerator(CodeBuilder &b, Kernel kernel, ValueRange words,
   TaskGenerator::Context context = {
       b, arguments, b.wrap(words.back()).cast(b.getIndexType()), lanes};
   TypeSwitch<Operation *>(kernel.getOp())
-      .Case<MaskedMatmulOp, AttentionOp, NormOp, ScatterAddOp,
-            linalg::GenericOp>(
+      .Case<MaskedMatmulOp, AttentionOp, NormOp, PackOp, SampledMatmulOp,
+            ScatterAddOp, linalg::GenericOp>(
           [&](auto op) { use(*createGenerator(op, context)); });
 }
 

@@ -10,6 +10,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Tasks.h"
+#include "TrainingKernels.h"
 
 using namespace mlir;
 using namespace mlir::asp;
@@ -85,5 +86,7 @@ private:
 std::unique_ptr<TaskGenerator>
 cpu::createGenerator(linalg::GenericOp op,
                      const TaskGenerator::Context &context) {
+  if (auto transposing = createTransposingGenerator(op, context))
+    return transposing;
   return std::make_unique<GenericGenerator>(op, context);
 }

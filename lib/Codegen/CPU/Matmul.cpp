@@ -15,6 +15,7 @@
 #include "Pixels.h"
 #include "Product.h"
 #include "Schedule.h"
+#include "TrainingKernels.h"
 #include "sparse-opt/Dialect/ASP/IR/Windows.h"
 
 using namespace mlir;
@@ -78,8 +79,8 @@ private:
         panels.multiplySparse(sums, isFirst, getRecords(firstColumn),
                               getLayout(), chunkFeatures, activations);
       else
-        panels.multiply(sums, isFirst, getDenseWeights(firstColumn),
-                        chunkFeatures, columns, activations);
+        multiplyStrided(b, panels, sums, isFirst, getDenseWeights(firstColumn),
+                        chunkFeatures, columns, depth, activations);
     });
   }
 

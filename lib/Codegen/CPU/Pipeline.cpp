@@ -19,7 +19,7 @@ using namespace mlir;
 void asp::buildLowerToCPUPipeline(OpPassManager &pm,
                                   const LowerToCPUOptions &options) {
   buildFusionPipeline(pm, options.precision,
-                      {.int8 = true, .convolutions = true});
+                      {.int8 = true, .convolutions = true, .training = true});
   pm.addPass(
       createScheduleCPUKernelsPass({options.lanes, options.instructions}));
   pm.addPass(createLowerAffinePass());

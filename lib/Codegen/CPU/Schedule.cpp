@@ -8,6 +8,7 @@
 
 #include "Instructions.h"
 #include "Panel.h"
+#include "TrainingKernels.h"
 #include "sparse-opt/Codegen/CPU/Passes.h"
 #include "sparse-opt/Codegen/Common/Weights.h"
 #include "sparse-opt/Dialect/ASP/IR/Windows.h"
@@ -218,8 +219,12 @@ struct ScheduleCPUKernelsPass
       return signalPassFailure();
 
     WeightPacker packer(getOperation());
+    SymbolTableCollection symbols;
     WalkResult result =
         getOperation().walk([&](MaskedMatmulOp op) -> WalkResult {
+          if (op.getMask() && !packer.isFrozen(op))
+            return packAtRunTime(
+                op, choosePanels(op, /*frozen=*/true, target->lanes), symbols);
           if (op.getSchedule())
             return success();
           auto apply = [&](auto schedule) {

@@ -1,5 +1,6 @@
 add_sparse_opt_mlir_library(SparseOptCodegenCommon
   Approximations.cpp
+  Assignments.cpp
   CodeBuilder.cpp
   ExpandFloat8.cpp
   Kernel.cpp

@@ -9,6 +9,7 @@
 #include "sparse-opt/Codegen/Common/Passes.h"
 #include "sparse-opt/Codegen/Common/Program.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Dialect/ASP/IR/PackOp.h"
 #include "sparse-opt/Runtime/ABI.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -62,8 +63,7 @@ public:
     for (ArrayRef<Value> tenants : plan.slots) {
       Int bytes = b.index(0);
       for (Value tensor : tenants)
-        bytes = bytes.max(b.product(getSizes(tensor)) *
-                          getElementBytes(getElementTypeOrSelf(tensor)));
+        bytes = bytes.max(getBytes(tensor));
       offsets.push_back(offsets.back() + bytes.ceilDiv(abi::kBufferAlignment) *
                                              abi::kBufferAlignment);
     }
@@ -71,6 +71,13 @@ public:
   }
 
 private:
+  Int getBytes(Value tensor) const {
+    auto type = cast<RankedTensorType>(tensor.getType());
+    if (type.getEncoding())
+      return b.index(getStorageBytes(type));
+    return b.product(getSizes(tensor)) * getElementBytes(type.getElementType());
+  }
+
   void setSizes(Value tensor, ValueRange dynamicSizes) {
     auto next = dynamicSizes.begin();
     sizes[tensor] = llvm::map_to_vector(
@@ -100,6 +107,7 @@ private:
   void evaluate(Operation *op) {
     TypeSwitch<Operation *>(op)
         .Case([&](ReadOp read) { setSizes(read, {}); })
+        .Case([](AssignOp) {})
         .Case([&](cf::AssertOp check) {
           checks.push_back({getScalar(check.getArg()), check.getMsgAttr()});
         })
@@ -153,6 +161,8 @@ private:
          llvm::zip_equal(call.getResults(),
                          cast<DestinationStyleOpInterface>(op).getDpsInits()))
       copySizes(result, getPassed(init));
+    if (isa<PackOp>(op))
+      return;
 
     DenseMap<unsigned, Int> loopSizes;
     for (OpOperand &operand : op->getOpOperands()) {
@@ -321,11 +331,12 @@ private:
     Value storage = getStorage(tensor);
     if (storage.getDefiningOp<tensor::EmptyOp>())
       return toWord(b, b.index(0));
-    if (auto read = storage.getDefiningOp<ReadOp>())
+    auto read = storage.getDefiningOp<ReadOp>();
+    if (Attribute param =
+            read ? read.getParamAttr() : plan.parameters.lookup(storage))
       return loadTableEntry(
           offsetof(abi::Call, parameters),
-          parameters.try_emplace(read.getParamAttr(), parameters.size())
-              .first->second);
+          parameters.try_emplace(param, parameters.size()).first->second);
     if (plan.outputs.contains(storage))
       return loadTableEntry(offsetof(abi::Call, outputs),
                             plan.outputs.at(storage));

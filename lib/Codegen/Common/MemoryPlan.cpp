@@ -40,6 +40,8 @@ static double estimateBytes(Value tensor) {
 MemoryPlan::MemoryPlan(func::FuncOp entryPoint) {
   for (OpOperand &output : entryPoint.front().getTerminator()->getOpOperands())
     outputs[getStorage(output.get())] = output.getOperandNumber();
+  for (auto assign : entryPoint.getOps<AssignOp>())
+    parameters[getStorage(assign.getValue())] = assign.getParamAttr();
 
   DenseMap<Value, Operation *> lastUsers;
   auto getTouched = [](func::CallOp call) {
@@ -58,7 +60,7 @@ MemoryPlan::MemoryPlan(func::FuncOp entryPoint) {
   DenseMap<Value, Slot> occupied;
   for (auto call : entryPoint.getOps<func::CallOp>()) {
     for (Value result : call.getResults()) {
-      if (outputs.contains(result))
+      if (outputs.contains(result) || parameters.contains(result))
         continue;
       // Take the smallest slot that fits, or else grow the largest.
       Slot slot = {estimateBytes(result), slots.size()};

@@ -18,13 +18,16 @@ bool isReshape(Operation *op);
 Value getStorage(Value tensor);
 
 /// Places the result of each kernel call of an entry point: in the caller's
-/// output, or in a slot of the workspace. A slot's tenants are never alive at
-/// once, and it is as large as the largest turns out to be at run time.
+/// output, in a mutable parameter, or in a slot of the workspace. A slot's
+/// tenants are never alive at once, and it is as large as the largest turns out
+/// to be at run time.
 struct MemoryPlan {
   explicit MemoryPlan(func::FuncOp entryPoint);
 
   /// The position of each result that is an output.
   DenseMap<Value, unsigned> outputs;
+  /// The parameter that each assigned result is written into.
+  DenseMap<Value, Attribute> parameters;
   /// The tenants of each slot.
   SmallVector<SmallVector<Value>> slots;
 };

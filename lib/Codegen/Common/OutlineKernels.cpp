@@ -5,9 +5,11 @@
 //===----------------------------------------------------------------------===//
 
 #include "MemoryPlan.h"
+#include "Outlining.h"
 #include "sparse-opt/Codegen/Common/Kernel.h"
 #include "sparse-opt/Codegen/Common/Passes.h"
 #include "sparse-opt/Codegen/Common/Program.h"
+#include "sparse-opt/Dialect/ASP/IR/PackOp.h"
 #include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -27,9 +29,9 @@ namespace mlir::asp {
 using namespace mlir;
 using namespace mlir::asp;
 
-static bool isKernelOp(Operation *op) {
-  return isa_and_present<linalg::GenericOp, MaskedMatmulOp, NormOp,
-                         ScatterAddOp, AttentionOp>(op);
+bool asp::isKernelOp(Operation *op) {
+  return isa_and_present<linalg::GenericOp, MaskedMatmulOp, NormOp, PackOp,
+                         SampledMatmulOp, ScatterAddOp, AttentionOp>(op);
 }
 
 static bool isScalarOp(Operation *op) {
@@ -49,7 +51,7 @@ static LogicalResult verifyEntryPoint(func::FuncOp function) {
                      "cannot compile branches between blocks");
   for (Operation &op : function.front().without_terminator()) {
     if (!isKernelOp(&op) && !isReshape(&op) && !isScalarOp(&op) &&
-        !isa<ReadOp, tensor::EmptyOp>(op))
+        !isa<AssignOp, ReadOp, tensor::EmptyOp>(op))
       return emitError(op.getLoc())
              << "cannot compile '" << op.getName() << "'";
     if (auto generic = dyn_cast<linalg::GenericOp>(op))
@@ -74,8 +76,7 @@ static LogicalResult verifyEntryPoint(func::FuncOp function) {
   return success();
 }
 
-/// Builds a generic that copies `source` or, given null, writes zeros.
-static Value createCopy(OpBuilder &builder, Value source, Value like) {
+Value asp::createCopy(OpBuilder &builder, Value source, Value like) {
   Location loc = like.getLoc();
   auto type = cast<RankedTensorType>(like.getType());
   Value init = tensor::EmptyOp::create(
@@ -98,13 +99,13 @@ static Value createCopy(OpBuilder &builder, Value source, Value like) {
       .getResult(0);
 }
 
-static bool readsElements(OpOperand &use) {
+bool asp::readsElements(OpOperand &use) {
   Operation *user = use.getOwner();
   if (auto generic = dyn_cast<linalg::GenericOp>(user))
     return generic.payloadUsesValueFromOperand(&use);
   if (auto op = dyn_cast<DestinationStyleOpInterface>(user))
     return !op.isDpsInit(&use);
-  return isa<tensor::ExtractOp>(user);
+  return isa<AssignOp, func::ReturnOp, tensor::ExtractOp>(user);
 }
 
 /// Gives memory of their own to the tensors that need it and have none: empty
@@ -128,10 +129,8 @@ static void materializeTensors(func::FuncOp function) {
   DenseSet<Value> returned;
   for (OpOperand &output : terminator->getOpOperands()) {
     Value storage = getStorage(output.get());
-    if (storage.getDefiningOp<tensor::EmptyOp>())
-      output.set(createCopy(builder, /*source=*/{}, output.get()));
-    else if (!isKernelOp(storage.getDefiningOp()) ||
-             !returned.insert(storage).second)
+    if (!isKernelOp(storage.getDefiningOp()) ||
+        !returned.insert(storage).second)
       output.set(createCopy(builder, output.get(), output.get()));
   }
 }
@@ -198,6 +197,7 @@ struct OutlineKernelsPass
       if (failed(getSignature(function)) || failed(verifyEntryPoint(function)))
         return signalPassFailure();
       materializeTensors(function);
+      prepareAssignments(function);
 
       for (Operation &op : llvm::make_early_inc_range(function.front())) {
         if (!isKernelOp(&op))

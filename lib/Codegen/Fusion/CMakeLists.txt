@@ -7,6 +7,7 @@ add_sparse_opt_mlir_library(SparseOptFusion
   LegalizeConvolutions.cpp
   LegalizeForKernels.cpp
   LegalizeProducts.cpp
+  LegalizeSampledProducts.cpp
   Pipeline.cpp
   QDQLayouts.cpp
   QDQPairs.cpp

@@ -32,8 +32,12 @@ static LogicalResult lowerMasking(ElementwiseMulOp op,
 }
 
 /// Rewrites `op`, if it is a training op, into ops that have kernels.
-static void expandTrainingOp(RewriterBase &rewriter, Operation *op) {
+static void expandTrainingOp(RewriterBase &rewriter, Operation *op,
+                             bool hasSampledKernel) {
   if (auto sampled = dyn_cast<SampledMatmulOp>(op)) {
+    if (hasSampledKernel &&
+        succeeded(legalizeSampledProduct(rewriter, sampled)))
+      return;
     rewriter.setInsertionPoint(op);
     rewriter.replaceOpWithNewOp<ElementwiseMulOp>(
         op, sampled.buildDenseProduct(rewriter), sampled.getMask());
@@ -156,7 +160,8 @@ struct LegalizeForKernelsPass
     IRRewriter rewriter(&getContext());
     SymbolTableCollection symbols;
 
-    module.walk([&](Operation *op) { expandTrainingOp(rewriter, op); });
+    module.walk(
+        [&](Operation *op) { expandTrainingOp(rewriter, op, training); });
     module.walk(
         [&](Operation *op) { (void)lowerQuantizationOp(rewriter, op); });
 
@@ -169,7 +174,8 @@ struct LegalizeForKernelsPass
       auto product = dyn_cast<MaskedMatmulOp>(op);
       if (failed(product
                      ? legalizeProduct(rewriter, product,
-                                       {int8, fp8, convolutions}, symbols)
+                                       {int8, fp8, convolutions, training},
+                                       symbols)
                      : legalizeAttention(rewriter, cast<AttentionOp>(op)))) {
         op->emitOpError("has neither a kernel nor a reference lowering");
         return signalPassFailure();

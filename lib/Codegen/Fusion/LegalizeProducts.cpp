@@ -88,7 +88,7 @@ public:
                    SymbolTableCollection &symbols);
 
   bool hasKernel(const LegalizeForKernelsPassOptions &kernels);
-  void run();
+  void run(const LegalizeForKernelsPassOptions &kernels);
 
 private:
   void applyMask();
@@ -137,10 +137,14 @@ bool ProductLegalizer::hasKernel(const LegalizeForKernelsPassOptions &kernels) {
          (!op.getMask() || getFrozenParam(op.getMask(), symbols));
 }
 
-void ProductLegalizer::run() {
+void ProductLegalizer::run(const LegalizeForKernelsPassOptions &kernels) {
   orderWeight();
-  if (op.getMask() && !(getFrozenParam(op.getWeight(), symbols) &&
-                        getFrozenParam(op.getMask(), symbols)))
+  bool isPackable =
+      getFrozenParam(op.getWeight(), symbols) ||
+      (kernels.training && weight.size() == 2 && roles.features.size() == 1 &&
+       roles.reduction.size() == 1 &&
+       op.getWeight().getType().hasStaticShape());
+  if (op.getMask() && !(isPackable && getFrozenParam(op.getMask(), symbols)))
     applyMask();
 
   LoopList newInput = join({roles.batch, roles.tokens, roles.reduction});
@@ -304,7 +308,7 @@ LogicalResult asp::legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
     }
     ProductLegalizer legalizer(rewriter, op, symbols);
     if (legalizer.hasKernel(kernels)) {
-      legalizer.run();
+      legalizer.run(kernels);
       return success();
     }
   }

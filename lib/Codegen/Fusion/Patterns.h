@@ -14,6 +14,8 @@
 
 namespace mlir::asp {
 
+class SampledMatmulOp;
+
 /// Gives `op` the form that kernels take, or replaces it by its reference
 /// lowering.
 LogicalResult legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
@@ -31,6 +33,10 @@ LogicalResult legalizeDirectConvolution(MaskedMatmulOp op,
 /// Makes the convolution `op` an ordinary product with a copy of each window.
 void unfoldWindows(RewriterBase &rewriter, MaskedMatmulOp op,
                    SymbolTableCollection &symbols);
+
+/// Gives `op` the form that its kernel takes, or fails and leaves it alone.
+LogicalResult legalizeSampledProduct(RewriterBase &rewriter,
+                                     SampledMatmulOp op);
 
 /// Rewrites the `tensor` ops that move or create data as generics.
 void populateTensorToGenericPatterns(RewritePatternSet &patterns);

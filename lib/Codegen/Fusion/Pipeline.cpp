@@ -42,6 +42,9 @@ struct FusionOptions : PassPipelineOptions<FusionOptions> {
   Option<bool> fp8{*this, "fp8", llvm::cl::desc("Keep products of f8E4M3FN")};
   Option<bool> convolutions{*this, "convolutions",
                             llvm::cl::desc("Keep windows in products")};
+  Option<bool> training{
+      *this, "training",
+      llvm::cl::desc("Keep masks on mutable weights and on gradients")};
 };
 } // namespace
 
@@ -51,6 +54,7 @@ void asp::registerFusionPasses() {
       "asp-form-kernels", "Groups the ops of a module into kernels",
       [](OpPassManager &manager, const FusionOptions &options) {
         buildFusionPipeline(manager, options.precision,
-                            {options.int8, options.fp8, options.convolutions});
+                            {options.int8, options.fp8, options.convolutions,
+                             options.training});
       });
 }

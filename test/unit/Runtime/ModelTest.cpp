@@ -95,6 +95,24 @@ protected:
   Results results;
 };
 
+TEST_F(ModelTest, EachContextOwnsItsState) {
+  manifest.state = {"table"};
+  compile();
+  Model model(folder);
+  ExecutionContext changed(model, 1), other(model, 1);
+  std::vector<float> zeros(6);
+  changed.setState("table", {DType::F32, {3, 2}, zeros.data()});
+  EXPECT_EQ(getValues<float>(changed.getState("table")), zeros);
+
+  Sample sample(5);
+  sample.check(other, results);
+  sample.y = sample.x;
+  sample.check(changed, results);
+  EXPECT_ERROR(changed.getState("unused"), "no mutable parameter 'unused'");
+  EXPECT_ERROR(changed.setState("table", {DType::F32, {6}, zeros.data()}),
+               "is F32 [6], but the model has F32 [3, 2]");
+}
+
 TEST_F(ModelTest, RunsAtManySizes) {
   for (int numThreads : {1, 3}) {
     ExecutionContext context(Model(folder), numThreads);

@@ -19,6 +19,11 @@ def OutlineKernelsPass : Pass<"asp-outline-kernels", "ModuleOp"> {
     An output that no kernel of its own produces, such as a returned input, gets
     a copy. Any other op on tensors that is not a mere change of shape is
     reported as unsupported.
+
+    The kernel that computes the value of an `asp.assign` writes it straight into
+    the parameter, if the old value has no later reader and that kernel reads it
+    element by element. Otherwise the value is copied, and an old value that is
+    still needed is saved first.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",

@@ -116,7 +116,10 @@ def LegalizeForKernelsPass
     Option<"fp8", "fp8", "bool", "false",
            "The back end has a kernel for products of f8E4M3FN">,
     Option<"convolutions", "convolutions", "bool", "false",
-           "The back end has a kernel that reads windows directly">
+           "The back end has a kernel that reads windows directly">,
+    Option<"training", "training", "bool", "false",
+           "The back end packs a changing matrix under a frozen mask, and has "
+           "a kernel for sampled products of f32 matrices that keep at most half">
   ];
   let dependentDialects = [
     "::mlir::affine::AffineDialect",

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
+#include "sparse-opt/Dialect/ASP/IR/PackOp.h"
 #include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -31,6 +32,7 @@ struct ASPInlinerInterface : DialectInlinerInterface {
 
 void ASPDialect::initialize() {
   registerAttributes();
+  addOperations<PackOp>();
   addOperations<
 #define GET_OP_LIST
 #include "sparse-opt/Dialect/ASP/IR/ASPOps.cpp.inc"

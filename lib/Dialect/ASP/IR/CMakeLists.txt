@@ -4,6 +4,7 @@ add_sparse_opt_mlir_library(SparseOptDialect
   Blobs.cpp
   ComputeOps.cpp
   Encodings.cpp
+  PackOp.cpp
   ParamOps.cpp
   QuantizationOps.cpp
   TrainingInterfaces.cpp

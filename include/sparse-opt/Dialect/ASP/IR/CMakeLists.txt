@@ -16,6 +16,10 @@ add_sparse_opt_tablegen(ASPAllAttrsIncGen AllAttrs.td
 add_sparse_opt_tablegen(ASPEncodingsIncGen ASPEncodings.td
   "ASPEncodings.h.inc -gen-attr-interface-decls"
   "ASPEncodings.cpp.inc -gen-attr-interface-defs")
+add_sparse_opt_tablegen(ASPPackOpIncGen PackOp.td
+  "PackOp.h.inc -gen-op-decls"
+  "PackOp.cpp.inc -gen-op-defs")
+add_sparse_opt_doc(PackOp.td pack-op -gen-op-doc)
 add_sparse_opt_doc(ASPOps.td dialect -gen-dialect-doc -dialect=asp)
 add_sparse_opt_tablegen(ASPQuantizationOpsIncGen QuantizationOps.td
   "QuantizationOps.h.inc -gen-op-decls"

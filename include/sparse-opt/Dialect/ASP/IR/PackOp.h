@@ -1,0 +1,15 @@
+//===- PackOp.h - Packing at run time ---------------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_DIALECT_ASP_IR_PACKOP_H
+#define SPARSE_OPT_DIALECT_ASP_IR_PACKOP_H
+
+#include "sparse-opt/Dialect/ASP/IR/ASP.h"
+
+#define GET_OP_CLASSES
+#include "sparse-opt/Dialect/ASP/IR/PackOp.h.inc"
+
+#endif // SPARSE_OPT_DIALECT_ASP_IR_PACKOP_H

@@ -1,0 +1,52 @@
+//===- Train.h - Trains a model ---------------------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSE_OPT_DRIVER_TRAIN_H
+#define SPARSE_OPT_DRIVER_TRAIN_H
+
+#include "sparse-opt/Driver/Compile.h"
+
+namespace mlir::asp {
+
+/// The flags of `sparse-train`, which docs/training.md describes.
+struct TrainOptions {
+  CompileOptions compile;
+  std::string data;
+  std::optional<std::string> validation;
+  std::string loss;
+  double temperature = 0;
+  std::string optimizer = "adamw";
+  double learningRate = 1e-3;
+  double momentum = 0.9;
+  double weightDecay = 0;
+  std::vector<std::string> noDecay;
+  double clipNorm = 0;
+  double clipValue = 0;
+  std::vector<std::string> freeze;
+  std::optional<std::string> schedule;
+  std::optional<int> batchSize;
+  std::optional<int> epochs;
+  unsigned seed = 0;
+  bool shuffle = true;
+  bool resume = false;
+  /// In steps; zero saves only at the end of each epoch.
+  unsigned checkpointInterval = 0;
+  int numThreads = 0;
+  bool emulate = false;
+};
+
+/// Trains a model, and compiles the result into the output folder beside its
+/// checkpoint. Results go to `log`; the progress bar, warnings and the cause of
+/// a failure go to `diagnostics`. A failure leaves the last checkpoint intact.
+///
+/// In a process that `mpirun` started, this joins the other ranks, and may be
+/// called only once. After a failure the process must exit, to stop them too.
+LogicalResult train(const TrainOptions &options, llvm::raw_ostream &log,
+                    llvm::raw_ostream &diagnostics);
+
+} // namespace mlir::asp
+
+#endif // SPARSE_OPT_DRIVER_TRAIN_H

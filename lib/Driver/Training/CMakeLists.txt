@@ -1,0 +1,23 @@
+add_sparse_opt_mlir_library(SparseOptTrainingDriver
+  Checkpoint.cpp
+  Dataset.cpp
+  Floats.cpp
+  Learner.cpp
+  MaskSchedule.cpp
+  Program.cpp
+  ProgressBar.cpp
+  Train.cpp
+
+  LINK_LIBS
+  SparseOptDriver
+  SparseOptRanks
+  SparseOptTraining
+)
+
+add_sparse_opt_library(SparseOptRanks Ranks.cpp)
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI COMPONENTS CXX)
+if(MPI_CXX_FOUND)
+  target_compile_definitions(SparseOptRanks PRIVATE SPARSE_OPT_HAS_MPI)
+  target_link_libraries(SparseOptRanks PRIVATE MPI::MPI_CXX)
+endif()
