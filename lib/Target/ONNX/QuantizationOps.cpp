@@ -200,8 +200,9 @@ static LogicalResult importDynamicQuantizeLinear(Node &node,
   Tensor max = reduceAll<arith::MaximumFOp>(builder, input);
   Tensor scale =
       builder.mapTo({}, type, {min, max}, [&](ScalarBuilder &b, ValueRange x) {
-        Value range = b.select(b.compare(Comparison::Equal, x[0], x[1], type),
-                               b.constant(x[0], 1), b.sub(x[1], x[0]));
+        Value range =
+            b.select(b.compare(Comparison::Equal, x[0], x[1], type),
+                     b.constant(x[0], kHighestCode), b.sub(x[1], x[0]));
         return b.div(range, b.constant(range, kHighestCode));
       });
   Tensor zeroPoint = builder.mapTo(
