@@ -8,8 +8,9 @@ import pytest
 from safetensors.numpy import load_file
 
 from conftest import ROOT
-from harness import error
+from harness import error, read_initializers, read_layers, run_model
 from ir_runner import affine_maps, literal, optimise, param, param_value, run, type_of
+from train_harness import Problem, read_masks
 
 GOLDEN = ROOT.parent / "shared" / "golden"
 
@@ -173,3 +174,29 @@ def test_golden_freeze_cases(expected, narrow):
         np.testing.assert_array_equal(
             codes, tensors[f"{case['id']}.{expected}"].ravel()
         )
+
+
+def test_sparse_train(tmp_path):
+    problem, exported = Problem(tmp_path), tmp_path / "exported.onnx"
+    flags = ["--prune=2:4", "--quantize=int8", "--epochs=8", "--lr=0.02"]
+    log, checkpoint = problem.train(*flags, "--batch-size=9", "--export-onnx", exported)
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.e-]+),", log)]
+    assert losses[-1] < 0.8 * losses[0]
+    # Five steps in each epoch move the averages, and evaluation does not.
+    assert checkpoint["w1.input.count"] == pytest.approx((1 - 0.9**40) / 0.1, 1e-5)
+
+    def multiply(x, name, weight):
+        x = simulate(x, checkpoint[f"{name}.input.scale"] * 127)
+        return x @ simulate(weight, np.abs(weight).max(0))
+
+    x = problem.data["x"]
+    hidden = np.maximum(multiply(x, "w1", checkpoint["w1"]) + checkpoint["b1"], 0)
+    expected = multiply(hidden, "w2", checkpoint["w2"].T) + checkpoint["b2"]
+    (actual,) = run_model(tmp_path / "out", {"x": x}).values()
+    assert error(actual, expected) < 1e-2
+
+    codes, layers = read_initializers(exported), read_layers(tmp_path / "out")
+    assert read_masks(checkpoint).keys() == {"w1", "w2"}
+    for name, mask in read_masks(checkpoint).items():
+        assert not codes[f"{name}_quantized"][~mask].any()
+        assert "sparse int8" in layers[name]["kernel"]

@@ -10,6 +10,7 @@
 #include "../Outputs.h"
 #include "../TrainingHook.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Quantization/Passes.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Training/Passes.h"
 #include "sparse-opt/Runtime/Error.h"
 
@@ -25,13 +26,24 @@ namespace fs = std::filesystem;
 
 static constexpr char kConstantsFile[] = "constants.safetensors";
 
+/// Whether training adapts to the quantisation. Any other comes after it.
+static bool simulatesQuantization(const CompileOptions &options) {
+  return options.quantize == "int8" && options.calibration.empty() &&
+         options.quantizeRules.empty();
+}
+
 static void buildTraining(OpPassManager &manager, const TrainOptions &options,
                           bool split) {
+  bool simulates = simulatesQuantization(options.compile);
+  if (simulates)
+    manager.addPass(createInsertFakeQuantPass());
   AppendBackwardPassOptions backward;
   backward.loss = options.loss;
   backward.temperature = options.temperature;
   llvm::append_range(backward.freeze, options.freeze);
   manager.addPass(createAppendBackwardPass(backward));
+  if (simulates)
+    manager.addPass(createHoldScalesPass());
 
   AppendOptimizerPassOptions optimizer;
   optimizer.optimizer = options.optimizer;
@@ -82,6 +94,10 @@ static std::optional<std::string> checkOutputs(const TrainOptions &options) {
     if (input)
       requireOutside(*input, last.outputFolder);
   checkOptions(last);
+  if (last.quantize &&
+      !llvm::is_contained({"int8", "int4", "fp8"}, StringRef(*last.quantize)))
+    throw Error("--quantize cannot be '", *last.quantize,
+                "'; the choices are int8, int4, fp8");
   Outputs outputs(last, sparse_opt::AtomicOutput::Kind::TrainedFolder);
   if (!last.keepIR || outputs.getIRFolder() != fs::path(*last.keepIR))
     return std::nullopt;
@@ -140,10 +156,19 @@ asp::compileForTraining(const TrainOptions &options, bool split,
 FailureOr<Report> asp::compileTrained(const CompileOptions &options,
                                       const fs::path &checkpoint,
                                       llvm::raw_ostream &diagnostics) {
+  bool simulates = simulatesQuantization(options);
+  CompileOptions last = options;
+  if (simulates)
+    last.quantize.reset();
   return compileAgain(
-      options, diagnostics,
-      [&](ModuleOp module, StageRunner &,
+      last, diagnostics,
+      [&](ModuleOp module, StageRunner &stages,
           const fs::path &folder) -> LogicalResult {
+        if (simulates &&
+            failed(stages.run("simulated", [](OpPassManager &manager) {
+              manager.addPass(createInsertFakeQuantPass());
+            })))
+          return failure();
         sparse_opt::SafetensorsFile file(checkpoint);
         for (ParamOp param : module.getOps<ParamOp>()) {
           auto found =
@@ -169,6 +194,10 @@ FailureOr<Report> asp::compileTrained(const CompileOptions &options,
                              cannotLink);
         if (cannotLink)
           fs::copy_file(checkpoint, folder / sparse_opt::kCheckpointFile);
-        return success();
+        if (!simulates)
+          return success();
+        return stages.run("frozen", [](OpPassManager &manager) {
+          manager.addPass(createFreezeQuantPass());
+        });
       });
 }
