@@ -209,9 +209,10 @@ static FailureOr<Report> compileIn(MLIRContext &context,
       })))
     return failure();
 
+  if (hook && failed(hook(*module, stages, outputs.getModelFolder())))
+    return failure();
   if (options.quantize && failed(quantize(*module, stages, options)))
-    if (hook && failed(hook(*module, stages, outputs.getModelFolder())))
-      return failure();
+    return failure();
   auto entryPoints = describeEntryPoints(*module);
   if (failed(entryPoints))
     return failure();
