@@ -391,7 +391,7 @@ struct QuantizePass : asp::impl::QuantizePassBase<QuantizePass> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (!(smoothing >= 0 && smoothing <= 1)) {
+    if (smoothing < 0 || smoothing > 1 || std::isnan(smoothing.getValue())) {
       emitError(module.getLoc(), "smoothing must be from 0 to 1");
       return signalPassFailure();
     }
