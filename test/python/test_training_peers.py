@@ -69,6 +69,9 @@ def test_twenty_steps_follow_paddle_asp(tmp_path, monkeypatch):
         paddle.nn.functional.cross_entropy(logits, labels).backward()
         optimizer.step()
         optimizer.clear_grad()
+        # Paddle 3.3's masking would leave the weights untrained from now on.
+        for param in params.values():
+            param.stop_gradient = False
 
     expected = {k: v.numpy().T if k == "w2" else v.numpy() for k, v in params.items()}
     assert_close(checkpoint, expected)

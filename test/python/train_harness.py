@@ -56,4 +56,5 @@ def cross_entropy_gradients(w, batch):
 
 def assert_close(checkpoint, weights, tolerance=1e-5):
     for name, value in weights.items():
-        assert error(checkpoint[name], np.asarray(value)) < tolerance, name
+        found = error(checkpoint[name], np.asarray(value))
+        assert found < tolerance, f"{name} is off by {found:.1e}"

@@ -107,6 +107,9 @@ def prepare_paddle(paddle: Any, saved: Arrays, options: argparse.Namespace) -> S
         loss.backward()
         optimizer.step()
         optimizer.clear_grad(set_to_zero=False)
+        # Paddle 3.3's masking would leave the weights untrained from now on.
+        for weight in weights.values():
+            weight.stop_gradient = False
         return float(loss)
 
     return step
@@ -123,12 +126,12 @@ def main() -> None:
         parser.add_argument(name, type=float)
     options = parser.parse_args()
     # Paddle 3 makes ASP's masks only with its older IR.
-    os.environ["FLAGS_enable_pir_api"] = "0"
+    os.environ.update(FLAGS_enable_pir_api="0")
     framework = importlib.import_module(options.framework)
     if not options.checkpoint:
         return
 
-    with safe_open(options.checkpoint, "numpy") as file:  # type: ignore[no-untyped-call]
+    with safe_open(options.checkpoint, "numpy") as file:
         names = [k for k in list(file.keys()) if k.endswith((".weight", ".bias", MASK))]
         saved = {name: file.get_tensor(name) for name in names}
     prepare = prepare_torch if options.framework == "torch" else prepare_paddle
