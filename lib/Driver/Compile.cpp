@@ -60,7 +60,7 @@ void asp::checkOptions(const CompileOptions &options) {
               {".onnx", ".mlir", ".mlirbc"});
   checkChoice("--target", options.target, {"cpu", "sm_80", "sm_89", "sm_90a"});
   if (options.precision && targetsGPU(options))
-    checkChoice("--precision", *options.precision, {"f16", "bf16"},
+    checkChoice("--precision", *options.precision, {"f16", "bf16", "tf32"},
                 " for a GPU");
   else if (options.precision)
     checkChoice("--precision", *options.precision, {"f32", "f16", "bf16"});
@@ -89,7 +89,7 @@ static void checkGPUPrecision(ModuleOp module, const CompileOptions &options) {
   if (wide)
     throw Error("the model multiplies in f", wide.getIntOrFloatBitWidth(),
                 ", so --target ", options.target,
-                " needs --precision; the choices are f16, bf16");
+                " needs --precision; the choices are f16, bf16, tf32");
 }
 
 static OwningOpRef<ModuleOp> readModel(const CompileOptions &options,

@@ -37,7 +37,8 @@ struct CompileFlags::Impl {
       cl::desc("Sample inputs, from which scales are found (repeatable)")};
   cl::opt<std::string> precision{
       "precision", cl::value_desc("type"), shown,
-      cl::desc("The operand type of matrix products: f32, f16 or bf16")};
+      cl::desc("The operand type of matrix products: f32, f16, bf16 or (on a "
+               "GPU) tf32")};
   cl::opt<std::string> target{
       "target", cl::value_desc("name"), cl::init("cpu"), shown,
       cl::desc("cpu (default), sm_80, sm_89 or sm_90a")};

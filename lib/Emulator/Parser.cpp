@@ -498,8 +498,8 @@ void Parser::parseModuleItem() {
     lexer.expect("64");
   } else if (token == ".target") {
     std::string_view target = lexer.take();
-    if (target.size() != 5 || !target.starts_with("sm_") || target > "sm_80")
-      fail(Status::InvalidPtx, "the emulated device is sm_80 and cannot run ",
+    if (target.size() != 5 || !target.starts_with("sm_") || target > "sm_89")
+      fail(Status::InvalidPtx, "the emulator runs PTX up to sm_89, but not ",
            target);
     while (lexer.takeIf(","))
       lexer.take();

@@ -19,9 +19,15 @@ DTYPES = {
     "f32": np.float32,
     "f64": np.float64,
     "i1": np.bool_,
+    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
+    "i8": np.int8,
     "i32": np.int32,
     "i64": np.int64,
 }
+
+# The features and tokens of a block and of a warp, and the stages.
+TILES = [(128, 128, 64, 64, 3), (64, 64, 32, 32, 4), (32, 16, 16, 16, 6)]
+LARGE_DENSE_TILE = (128, 128, 64, 32, 3)
 
 
 @functools.cache
@@ -71,6 +77,25 @@ def maps(loops, *operands):
     source = ", ".join(loops)
     each = [f"affine_map<({source}) -> ({', '.join(o)})>" for o in operands]
     return f"[{', '.join(each)}]"
+
+
+def random_mask(rng, shape, group=4):
+    """Keeps half of each group along the last axis, and sometimes fewer."""
+    groups = (*shape[:-1], -(-shape[-1] // group), group)
+    mask = (rng.random(groups).argsort(-1) < group // 2) & (rng.random(groups) < 0.85)
+    return mask.reshape(*shape[:-1], -1)[..., : shape[-1]]
+
+
+def schedule(sparse, tiles, min_blocks=1):
+    names = ["features", "tokens", "warpFeatures", "warpTokens", "stages"]
+    each = [
+        ", ".join(f"{name} = {size}" for name, size in zip(names, tile, strict=True))
+        for tile in tiles
+    ]
+    return (
+        f", schedule = #asp.gpu_schedule<sparse = {str(sparse).lower()}, "
+        f"minBlocks = {min_blocks}, tiles = [<{'>, <'.join(each)}>]>"
+    )
 
 
 class Function:

@@ -50,40 +50,56 @@ def driver():
         yield driver
 
 
+def draw(rng, shape, dtype):
+    if dtype == np.int8:
+        return rng.integers(-128, 128, shape, dtype)
+    # What f16 holds, tf32 holds too.
+    return rng.standard_normal(shape).astype(np.float16).astype(dtype)
+
+
 def prune_at_random(a, rng):
     """Returns the pruned matrix, its kept values and CUTLASS's operand E."""
     m, k = a.shape
-    groups = a.reshape(m, k // 4, 4)
-    kept = np.sort(rng.random(groups.shape).argsort()[..., :2])
+    size = 2 if a.itemsize == 4 else 4
+    groups = a.reshape(m, k // size, size)
+    kept = np.sort(rng.random(groups.shape).argsort()[..., : size // 2])
     values = np.take_along_axis(groups, kept, -1)
     pruned = np.zeros_like(groups)
     np.put_along_axis(pruned, kept, values, -1)
 
-    nibbles = (kept[..., 0] | kept[..., 1] << 2).reshape(m, k // 16, 4)
-    words = (nibbles << np.arange(0, 16, 4)).sum(-1).astype(np.uint16)
-    # CUTLASS interleaves each 32 rows, transposes each 2x2 block, and stores
-    # pairs of columns one after another.
-    rows = words.reshape(m // 32, 4, 8, -1).swapaxes(1, 2)
-    e = rows.reshape(m // 2, 2, k // 32, 2).transpose(2, 0, 3, 1)
+    if size == 2:
+        nibbles = np.where(kept[..., 0], 0xE, 0x4)
+    else:
+        nibbles = kept[..., 0] | kept[..., 1] << 2
+    word = np.dtype(np.uint32 if a.itemsize == 1 else np.uint16)
+    shifts = np.arange(0, 8 * word.itemsize, 4)
+    words = (nibbles.reshape(m, -1, len(shifts)) << shifts).sum(-1).astype(word)
+    # CUTLASS interleaves each 32 or 16 rows, transposes each 2x2 block, and
+    # stores pairs of columns one after another.
+    rows = words.reshape(-1, 8 // word.itemsize, 8, words.shape[1]).swapaxes(1, 2)
+    e = rows.reshape(m // 2, 2, -1, 2).transpose(2, 0, 3, 1)
     return pruned.reshape(m, k), values, e
 
 
-# Whole tiles only: past a ragged edge CUTLASS reads unwritten shared memory.
-@pytest.mark.parametrize("m, n, k", [(64, 64, 256), (192, 128, 448)])
+# Whole tiles that fill all three stages, or CUTLASS reads unwritten shared memory.
+@pytest.mark.parametrize("m, n, k", [(64, 64, 384), (192, 128, 640)])
 @pytest.mark.parametrize(
     "name, dtype, b_is_row_major",
     [
         ("sparse_f16", np.float16, False),
         ("sparse_bf16", ml_dtypes.bfloat16, True),
+        ("sparse_i8", np.int8, False),
+        ("sparse_tf32", np.float32, False),
+        ("dense_i8", np.int8, False),
+        ("dense_tf32", np.float32, False),
         ("dense_f16", np.float16, True),
         ("dense_bf16", ml_dtypes.bfloat16, False),
     ],
 )
 def test_gemm_matches_numpy(ptx, driver, name, dtype, b_is_row_major, m, n, k):
     rng = np.random.default_rng(k)
-    a = rng.standard_normal((m, k)).astype(dtype)
-    b = rng.standard_normal((k, n)).astype(dtype)
-    d = np.empty((m, n), np.float32)
+    a, b = draw(rng, (m, k), dtype), draw(rng, (k, n), dtype)
+    d = np.empty((m, n), np.int32 if dtype == np.int8 else np.float32)
     stored, e = a, np.zeros(1)
     if name.startswith("sparse"):
         a, stored, e = prune_at_random(a, rng)
@@ -95,4 +111,5 @@ def test_gemm_matches_numpy(ptx, driver, name, dtype, b_is_row_major, m, n, k):
     driver.launch(ptx, name, grid, THREADS, arguments, SHARED_BYTES)
     driver.download(result, d)
 
-    assert error(d, a.astype(np.float64) @ b.astype(np.float64)) < 1e-5
+    tolerance = 0 if dtype == np.int8 else 1e-5
+    assert error(d, a.astype(np.float64) @ b.astype(np.float64)) <= tolerance

@@ -7,12 +7,19 @@ random, because uniform metadata would hide a wrong lane or nibble.
 import numpy as np
 import pytest
 
-from gpu_harness import DTYPES, Function, clause, emulator_counts, maps, on_each_device
+from gpu_harness import (
+    DTYPES,
+    LARGE_DENSE_TILE,
+    TILES,
+    Function,
+    clause,
+    emulator_counts,
+    maps,
+    on_each_device,
+    random_mask,
+    schedule,
+)
 from harness import compile_mlir, error, run_model
-
-# The features and tokens of a block and of a warp, and the stages.
-TILES = [(128, 128, 64, 64, 3), (64, 64, 32, 32, 4), (32, 16, 16, 16, 6)]
-LARGE_DENSE_TILE = (128, 128, 64, 32, 3)
 
 
 @pytest.fixture
@@ -22,25 +29,6 @@ def rng():
 
 def integers(rng, shape, element="f32"):
     return rng.integers(-8, 9, shape).astype(DTYPES[element])
-
-
-def random_mask(rng, shape):
-    """Keeps two of every four along the last axis, and sometimes fewer."""
-    groups = (*shape[:-1], -(-shape[-1] // 4), 4)
-    mask = (rng.random(groups).argsort(-1) < 2) & (rng.random(groups) < 0.85)
-    return mask.reshape(*shape[:-1], -1)[..., : shape[-1]]
-
-
-def schedule(sparse, tiles, min_blocks=1):
-    names = ["features", "tokens", "warpFeatures", "warpTokens", "stages"]
-    each = [
-        ", ".join(f"{name} = {size}" for name, size in zip(names, tile, strict=True))
-        for tile in tiles
-    ]
-    return (
-        f", schedule = #asp.gpu_schedule<sparse = {str(sparse).lower()}, "
-        f"minBlocks = {min_blocks}, tiles = [<{'>, <'.join(each)}>]>"
-    )
 
 
 def linear(weight, element, mask=None, attributes="", tokens="m"):

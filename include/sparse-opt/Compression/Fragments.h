@@ -8,11 +8,11 @@
 // registers each. Stored register by register, it reaches shared memory by a
 // flat copy and the warp by one `ldmatrix`, and neither meets a bank conflict.
 //
-// The unit is a panel of 16 rows by 64 columns. A dense panel is four fragments
-// for m16n8k16. A 2:4 panel is two fragments for m16n8k32, and then a word of
-// metadata for each lane, in which selector 0 finds the first fragment's
-// positions and selector 1 the second's. Panels go down the rows first, so the
-// part of a slice that a block needs is contiguous whatever its tile.
+// The unit is a panel of 16 rows by 128 bytes of activations, which is four
+// dense fragments or two sparse ones whatever the type. A sparse panel goes on
+// with its metadata, and one of 4-bit codes with its scales. Panels go down the
+// rows first, so the part of a slice that a block needs is contiguous whatever
+// its tile.
 //
 //===----------------------------------------------------------------------===//
 
@@ -25,46 +25,94 @@
 
 namespace sparse_opt {
 
-enum class HalfFormat { F16, BF16 };
+/// The types that tensor cores multiply.
+enum class OperandFormat { F16, BF16, TF32, I8, F8E4M3 };
 
 struct FragmentLayout {
   static constexpr int64_t kPanelRows = 16;
-  static constexpr int64_t kPanelDepth = 64;
+  /// The bytes that a panel's columns take in a row of activations.
+  static constexpr int64_t kSliceRowBytes = 128;
   static constexpr int64_t kLanes = 32;
-  static constexpr int64_t kFragmentBytes = kLanes * 16;
-  static constexpr int64_t kMetadataBytes = kLanes * 4;
+  /// The bytes of one register of every lane.
+  static constexpr int64_t kRegisterBytes = kLanes * 4;
+  /// A 16-bit scale for each row of a panel, and then as many offsets.
+  static constexpr int64_t kScaleBlockBytes = kPanelRows * 4;
 
+  OperandFormat format = OperandFormat::F16;
+  /// Whether only half of each row is stored: 1:2 for tf32, and otherwise 2:4.
   bool sparse = false;
+  /// If not zero, a 16-bit weight is stored as 4-bit codes, and this many
+  /// columns share a scale block. It divides the depth of a panel, and is a
+  /// multiple of that of a fragment. The four registers of a fragment shrink to
+  /// one, in which register `r` is nibble `r` of each half. A value is
+  /// `((getCodeBase() | nibble) - offset) * scale`.
+  int64_t scaleDepth = 0;
   /// Rows are padded with zeros to a multiple of this many, itself a multiple
   /// of `kPanelRows`.
   int64_t rowMultiple = kPanelRows;
 
-  int64_t getFragmentDepth() const { return sparse ? 32 : 16; }
-  int64_t getFragmentsPerPanel() const {
-    return kPanelDepth / getFragmentDepth();
+  int64_t getElementBytes() const {
+    if (format == OperandFormat::I8 || format == OperandFormat::F8E4M3)
+      return 1;
+    return format == OperandFormat::TF32 ? 4 : 2;
   }
+  /// The neighbours of which a sparse layout keeps half.
+  int64_t getGroupSize() const { return format == OperandFormat::TF32 ? 2 : 4; }
+  /// The bits of the power of two whose last place is one.
+  uint16_t getCodeBase() const {
+    return format == OperandFormat::F16 ? 0x6400 : 0x4300;
+  }
+
+  int64_t getPanelDepth() const { return kSliceRowBytes / getElementBytes(); }
+  int64_t getFragmentsPerPanel() const { return sparse ? 2 : 4; }
+  int64_t getFragmentDepth() const {
+    return getPanelDepth() / getFragmentsPerPanel();
+  }
+  int64_t getFragmentBytes() const {
+    return (scaleDepth ? 1 : 4) * kRegisterBytes;
+  }
+  /// The fragments that share a register of metadata, each with its selector.
+  int64_t getNumSelectors() const { return getElementBytes() == 1 ? 1 : 2; }
+
   int64_t getMetadataOffset() const {
-    return getFragmentsPerPanel() * kFragmentBytes;
+    return getFragmentsPerPanel() * getFragmentBytes();
+  }
+  int64_t getScalesOffset() const {
+    int64_t registers = sparse ? getFragmentsPerPanel() / getNumSelectors() : 0;
+    return getMetadataOffset() + registers * kRegisterBytes;
   }
   int64_t getPanelBytes() const {
-    return getMetadataOffset() + (sparse ? kMetadataBytes : 0);
+    int64_t blocks = scaleDepth ? getPanelDepth() / scaleDepth : 0;
+    return getScalesOffset() + blocks * kScaleBlockBytes;
   }
-  /// The bytes of `kPanelDepth` columns of a matrix.
+  /// The bytes of a panel's depth of a matrix.
   int64_t getSliceBytes(int64_t rows) const {
     int64_t padded = (rows + rowMultiple - 1) / rowMultiple * rowMultiple;
     return padded / kPanelRows * getPanelBytes();
   }
   /// Even a matrix without columns has a slice.
-  static int64_t getNumSlices(int64_t depth) {
-    return depth == 0 ? 1 : (depth + kPanelDepth - 1) / kPanelDepth;
+  int64_t getNumSlices(int64_t depth) const {
+    return depth == 0 ? 1 : (depth + getPanelDepth() - 1) / getPanelDepth();
   }
 };
 
-/// Lays out a row-major matrix. For a sparse layout, at most two of every four
-/// neighbours in a row may be non-zero; -0.0 counts as zero.
-std::vector<char> packFragments(std::span<const float> values, int64_t rows,
-                                int64_t depth, FragmentLayout layout,
-                                HalfFormat format);
+/// A row-major matrix. Its values say which entries are zero; -0.0 is.
+struct FragmentSource {
+  int64_t rows, depth;
+  std::span<const float> values;
+  /// The bytes of an 8-bit format, or the signed codes of a 4-bit weight.
+  std::span<const int8_t> codes;
+  /// For a 4-bit weight: a scale, and maybe a zero point, for each `groupSize`
+  /// columns of each row.
+  int64_t groupSize = 0;
+  std::span<const float> scales;
+  std::span<const int8_t> zeroPoints;
+};
+
+/// Lays out a matrix, which must have the pattern of a sparse layout. Scales
+/// and tf32 values are rounded to nearest.
+std::vector<char> packFragments(const FragmentSource &source,
+                                FragmentLayout layout);
 
 } // namespace sparse_opt
 

@@ -165,6 +165,8 @@ struct LegalizeForKernelsPass
     module.walk(
         [&](Operation *op) { (void)lowerQuantizationOp(rewriter, op); });
 
+    LegalizeForKernelsPassOptions kernels{int8, fp8, convolutions, training,
+                                          tf32Attention};
     SmallVector<Operation *> layers;
     module.walk([&](Operation *op) {
       if (isa<MaskedMatmulOp, AttentionOp>(op))
@@ -172,11 +174,9 @@ struct LegalizeForKernelsPass
     });
     for (Operation *op : layers) {
       auto product = dyn_cast<MaskedMatmulOp>(op);
-      if (failed(product
-                     ? legalizeProduct(rewriter, product,
-                                       {int8, fp8, convolutions, training},
-                                       symbols)
-                     : legalizeAttention(rewriter, cast<AttentionOp>(op)))) {
+      if (failed(product ? legalizeProduct(rewriter, product, kernels, symbols)
+                         : legalizeAttention(rewriter, cast<AttentionOp>(op),
+                                             kernels))) {
         op->emitOpError("has neither a kernel nor a reference lowering");
         return signalPassFailure();
       }

@@ -327,7 +327,9 @@ LogicalResult asp::legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
 // Attention
 //===----------------------------------------------------------------------===//
 
-LogicalResult asp::legalizeAttention(RewriterBase &rewriter, AttentionOp op) {
+LogicalResult
+asp::legalizeAttention(RewriterBase &rewriter, AttentionOp op,
+                       const LegalizeForKernelsPassOptions &kernels) {
   std::pair<OpOperand *, unsigned> depths[] = {
       {&op.getQueryMutable(), op.getDepthLoop()},
       {&op.getKeyMutable(), op.getDepthLoop()},
@@ -336,6 +338,7 @@ LogicalResult asp::legalizeAttention(RewriterBase &rewriter, AttentionOp op) {
 
   Type type = getElementTypeOrSelf(op.getQuery());
   bool hasKernel = isKernelFloat(type) &&
+                   (kernels.tf32Attention || !op.getTf32()) &&
                    getElementTypeOrSelf(op.getKey()) == type &&
                    getElementTypeOrSelf(op.getValue()) == type;
   for (auto [operand, depth] : depths) {

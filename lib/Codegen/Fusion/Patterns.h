@@ -21,7 +21,8 @@ class SampledMatmulOp;
 LogicalResult legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
                               const LegalizeForKernelsPassOptions &kernels,
                               SymbolTableCollection &symbols);
-LogicalResult legalizeAttention(RewriterBase &rewriter, AttentionOp op);
+LogicalResult legalizeAttention(RewriterBase &rewriter, AttentionOp op,
+                                const LegalizeForKernelsPassOptions &kernels);
 
 /// Makes `op` dense because a kernel would break up its groups.
 void dropPattern(MaskedMatmulOp op, SymbolTableCollection &symbols);

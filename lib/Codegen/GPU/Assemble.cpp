@@ -25,9 +25,15 @@ using namespace mlir;
 using namespace mlir::asp;
 namespace sys = llvm::sys;
 
-/// Kernels use nothing newer than this. So whichever chip the machine code is
-/// for, its PTX also serves any other from here on, and the emulator.
-static constexpr StringLiteral kPTXChip = "sm_80";
+/// The oldest chip that has every instruction of `module`. Whichever chip the
+/// machine code is for, the PTX also serves any other from there on.
+static StringRef getPTXChip(gpu::GPUModuleOp module) {
+  WalkResult result = module.walk([](LLVM::CallIntrinsicOp call) {
+    return call.getIntrin().contains("e4m3") ? WalkResult::interrupt()
+                                             : WalkResult::advance();
+  });
+  return result.wasInterrupted() ? "sm_89" : "sm_80";
+}
 
 namespace {
 /// Optimises a `gpu.module` and prints it as PTX. Unlike upstream's serialiser
@@ -35,7 +41,7 @@ namespace {
 class PTXWriter : public LLVM::ModuleToObject {
 public:
   PTXWriter(gpu::GPUModuleOp module, NVVM::NVVMTargetAttr target)
-      : ModuleToObject(*module, target.getTriple(), kPTXChip,
+      : ModuleToObject(*module, target.getTriple(), getPTXChip(module),
                        target.getFeatures(), target.getO()) {}
 
 private:

@@ -29,8 +29,22 @@ static Type getRegistersType(Type element, int64_t count) {
 }
 
 static std::array<NVVM::MMATypes, 2> getPtxTypes(Type type) {
-  auto ptxType = type.isF16() ? NVVM::MMATypes::f16 : NVVM::MMATypes::bf16;
+  auto ptxType = type.isF16()    ? NVVM::MMATypes::f16
+                 : type.isBF16() ? NVVM::MMATypes::bf16
+                 : type.isF32()  ? NVVM::MMATypes::tf32
+                                 : NVVM::MMATypes::s8;
   return {ptxType, ptxType};
+}
+
+static std::optional<NVVM::MMAIntOverflow> getOverflow(Type type) {
+  if (type.isInteger())
+    return NVVM::MMAIntOverflow::wrapped;
+  return std::nullopt;
+}
+
+/// The depth of a dense `mma`.
+static int64_t getMmaDepth(Type type) {
+  return 256 / type.getIntOrFloatBitWidth();
 }
 
 DeviceBuilder::DeviceBuilder(Location loc, OpBuilder &builder,
@@ -114,25 +128,53 @@ Value DeviceBuilder::packPair(Value low, Value high, Type type) {
   return LLVM::BitcastOp::create(*this, getI32Type(), castFloat(pair, type));
 }
 
+Values DeviceBuilder::roundToTF32(ValueRange registers) {
+  return llvm::map_to_vector(registers, [&](Value bits) -> Value {
+    return NVVM::ConvertFloatToTF32Op::create(
+        *this, getI32Type(), LLVM::BitcastOp::create(*this, getF32Type(), bits),
+        NVVM::FPRoundingMode::RNA);
+  });
+}
+
 Values DeviceBuilder::mma(Type type, ValueRange a, ValueRange b,
                           ValueRange sums) {
+  if (isa<Float8E4M3FNType>(type))
+    return callFloat8Mma("mma.m16n8k32", {a, b, sums});
   Values lhs = asOperand(type, a), rhs = asOperand(type, b);
   return unpackStruct(NVVM::MmaOp::create(
-      *this, getRegistersType(getF32Type(), 4), lhs, rhs, sums, {16, 8, 16},
-      /*b1Op=*/std::nullopt, /*intOverflow=*/std::nullopt, getPtxTypes(type),
+      *this, getRegistersType(sums[0].getType(), 4), lhs, rhs, sums,
+      {16, 8, getMmaDepth(type)}, /*b1Op=*/std::nullopt, getOverflow(type),
+      getPtxTypes(type),
       std::array{NVVM::MMALayout::row, NVVM::MMALayout::col}));
 }
 
 Values DeviceBuilder::sparseMma(Type type, ValueRange a, ValueRange b,
                                 ValueRange sums, Value metadata,
                                 int64_t selector) {
+  Value lanes = int32(selector);
+  if (isa<Float8E4M3FNType>(type))
+    return callFloat8Mma("mma.sp.ordered.metadata.m16n8k64",
+                         {a, b, sums, metadata, lanes});
   Values lhs = asOperand(type, a), rhs = asOperand(type, b);
-  auto op =
-      NVVM::MmaSpOp::create(*this, getRegistersType(getF32Type(), 4), lhs, rhs,
-                            sums, metadata, int32(selector), {16, 8, 32},
-                            /*intOverflow=*/std::nullopt, getPtxTypes(type));
+  auto op = NVVM::MmaSpOp::create(*this, getRegistersType(sums[0].getType(), 4),
+                                  lhs, rhs, sums, metadata, lanes,
+                                  {16, 8, 2 * getMmaDepth(type)},
+                                  getOverflow(type), getPtxTypes(type));
   op.setOrderedMetadata(true);
   return unpackStruct(op);
+}
+
+Values DeviceBuilder::callFloat8Mma(StringRef instruction,
+                                    ArrayRef<ValueRange> operands) {
+  Values arguments;
+  for (ValueRange operand : operands)
+    llvm::append_range(arguments, operand);
+  StringAttr name =
+      getStringAttr("llvm.nvvm." + instruction + ".row.col.f32.e4m3.e4m3.f32");
+  return unpackStruct(
+      LLVM::CallIntrinsicOp::create(*this, getRegistersType(getF32Type(), 4),
+                                    name, arguments)
+          .getResults());
 }
 
 Value DeviceBuilder::fastExp(Value exponent) {

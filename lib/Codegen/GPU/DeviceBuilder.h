@@ -12,13 +12,12 @@
 namespace mlir::asp {
 
 inline constexpr int64_t kWarpSize = 32;
-/// The bytes of an element that tensor cores multiply: `f16` or `bf16`.
-inline constexpr int64_t kOperandBytes = 2;
 /// The most bytes that a thread moves with one instruction.
 inline constexpr int64_t kChunkBytes = 16;
 
 /// Builds the body of a GPU function. Each method is one instruction or a short
-/// idiom. A register of `mma` operands is an `i32` that holds two elements.
+/// idiom. A register of `mma` operands is an `i32` full of elements. Tensor
+/// cores take `f32` elements as tf32.
 class DeviceBuilder : public CodeBuilder {
 public:
   /// Starts a function that runs in blocks of `numThreads` threads, at the
@@ -54,15 +53,18 @@ public:
   /// Waits until at most the last `pending` of this thread's groups are left.
   void waitForCopies(int64_t pending);
 
-  /// Loads 1, 2 or 4 matrices of 8x8 elements, each into a register. Lane `l`
-  /// gives the address of row `l % 8` of matrix `l / 8`.
+  /// Loads 1, 2 or 4 matrices of 8 rows by 16 bytes, each into a register. Lane
+  /// `l` gives the address of row `l % 8` of matrix `l / 8`.
   Values loadMatrices(Pointer row, int64_t count, bool transpose = false);
   /// Rounds two `f32` values to `type`, and packs them into a register.
   Value packPair(Value low, Value high, Type type);
-  /// Adds a 16x16 by 16x8 product of elements of `type` to four `f32` sums.
+  /// Rounds the `f32` in each register to tf32, which `mma` does not do itself.
+  Values roundToTF32(ValueRange registers);
+  /// Adds the product of 16 rows and 8 columns, each 32 bytes of elements of
+  /// `type`, to four sums.
   Values mma(Type type, ValueRange a, ValueRange b, ValueRange sums);
-  /// Likewise for 16x32 by 32x8, where `a` holds the kept half of a 2:4 matrix.
-  /// Lanes `2 * selector` and the next of each quad supply `metadata`.
+  /// Likewise for twice the depth, where `a` holds the kept half of its rows.
+  /// `selector` picks the lanes of each quad that supply `metadata`.
   Values sparseMma(Type type, ValueRange a, ValueRange b, ValueRange sums,
                    Value metadata, int64_t selector);
 
@@ -75,12 +77,14 @@ public:
   Value select(Value condition, Value ifTrue, Value ifFalse);
   Value both(Value lhs, Value rhs);
   Value negate(Value condition);
+  Value int32(int64_t constant);
 
 private:
-  Value int32(int64_t constant);
   Value shuffleXor(Value value, int64_t laneMask);
   /// The registers of an operand, in the type that NVVM wants for `type`.
   Values asOperand(Type type, ValueRange registers);
+  /// NVVM's ops reject the 8-bit floats that its intrinsics take.
+  Values callFloat8Mma(StringRef instruction, ArrayRef<ValueRange> operands);
   Values unpackStruct(Value aggregate);
 
   int64_t numThreads;

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Generators.h"
+#include "MatmulParts.h"
 #include "sparse-opt/Codegen/GPU/Passes.h"
 #include "sparse-opt/Runtime/ABI.h"
 
@@ -39,7 +40,7 @@ static FailureOr<Generators> createGenerators(Operation *op) {
   if (auto matmul = dyn_cast<MaskedMatmulOp>(op)) {
     auto schedule =
         dyn_cast_if_present<GPUScheduleAttr>(matmul.getScheduleAttr());
-    if (!schedule)
+    if (!schedule || !getOperandFormat(matmul))
       return op->emitOpError(
           "has no GPU schedule; run --asp-schedule-gpu first");
     for (GPUTileAttr tile : schedule.getTiles())

@@ -76,7 +76,7 @@ public:
     return tile.getNumWarps() * kWarpSize;
   }
   int64_t getSharedBytes() const override {
-    return std::max(getMainLoopBytes(schedule, tile), getResultBytes(tile));
+    return std::max(getMainLoopBytes(op, tile), getResultBytes(tile));
   }
 
   Int countBlocks(CodeBuilder &builder,

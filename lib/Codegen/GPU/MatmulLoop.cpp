@@ -14,22 +14,25 @@
 #include "MatmulParts.h"
 #include "SharedTile.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
 using namespace mlir;
 using namespace mlir::asp;
 using sparse_opt::FragmentLayout;
 
-static constexpr int64_t kSliceDepth = FragmentLayout::kPanelDepth;
+static int64_t getActivationBytes(GPUTileAttr tile) {
+  return tile.getTokens() * FragmentLayout::kSliceRowBytes;
+}
 
 /// A stage holds the activations of a slice, and then its weights.
 static int64_t getStageBytes(FragmentLayout layout, GPUTileAttr tile) {
-  return SharedTile::getBytes(tile.getTokens(), kSliceDepth) +
-         tile.getFeatures() / FragmentLayout::kPanelRows *
-             layout.getPanelBytes();
+  return getActivationBytes(tile) + tile.getFeatures() /
+                                        FragmentLayout::kPanelRows *
+                                        layout.getPanelBytes();
 }
 
-int64_t mlir::asp::getMainLoopBytes(GPUScheduleAttr schedule,
-                                    GPUTileAttr tile) {
-  return tile.getStages() * getStageBytes(getFragmentLayout(schedule), tile);
+int64_t mlir::asp::getMainLoopBytes(MaskedMatmulOp op, GPUTileAttr tile) {
+  return tile.getStages() * getStageBytes(getFragmentLayout(op), tile);
 }
 
 namespace {
@@ -75,11 +78,11 @@ private:
     return builder.getShared() + stage * getStageBytes(layout, tile);
   }
   SharedTile getActivations(Int stage) const {
-    return {builder, getStage(stage), tile.getTokens(), kSliceDepth};
+    return {builder, getStage(stage), tile.getTokens(), layout.getPanelDepth(),
+            layout.getElementBytes()};
   }
   Pointer getWeights(Int stage) const {
-    return getStage(stage) +
-           SharedTile::getBytes(tile.getTokens(), kSliceDepth);
+    return getStage(stage) + getActivationBytes(tile);
   }
 
   void prefetch(Int slice, Int stage);
@@ -94,16 +97,18 @@ private:
   FragmentLayout layout;
   std::unique_ptr<WeightLoader> weights;
   GlobalMatrix input;
+  Type sumType;
   Int firstToken, numSlices;
 };
 } // namespace
 
 MainLoop::MainLoop(const MatmulBlock &block)
     : builder(block.builder), tile(block.tile), warp(block),
-      weights(WeightLoader::create(block)), firstToken(block.firstToken),
-      numSlices(block.sizes.depth.ceilDiv(kSliceDepth).max(1)) {
+      layout(getFragmentLayout(block.op)), weights(WeightLoader::create(block)),
+      firstToken(block.firstToken),
+      numSlices(block.sizes.depth.ceilDiv(layout.getPanelDepth()).max(1)) {
   MaskedMatmulOp op = block.op;
-  layout = getFragmentLayout(cast<GPUScheduleAttr>(op.getScheduleAttr()));
+  sumType = op.getAccumulatorType();
   input = {block.getRow(op.getInputMutable(), builder.index(0)),
            block.sizes.tokens, block.sizes.depth,
            /*rowStride=*/block.sizes.depth, /*columnStride=*/builder.index(1)};
@@ -113,7 +118,8 @@ MainLoop::MainLoop(const MatmulBlock &block)
 /// groups the same in every iteration.
 void MainLoop::prefetch(Int slice, Int stage) {
   builder.when(slice < numSlices, [&] {
-    getActivations(stage).fill(input, firstToken, slice * kSliceDepth);
+    getActivations(stage).fill(input, firstToken,
+                               slice * layout.getPanelDepth());
     weights->copySlice(slice, getWeights(stage));
   });
   builder.commitCopies();
@@ -126,15 +132,16 @@ void MainLoop::awaitSlice() {
 }
 
 void MainLoop::loadOperands(Int stage, int64_t step, Operands &operands) {
-  // The metadata that comes with the first step serves the whole slice.
-  operands = {{}, step == 0 ? Values() : operands.metadata, {}};
+  // A register of metadata serves a step for each selector.
+  bool needsMetadata = layout.sparse && step % layout.getNumSelectors() == 0;
+  operands = {{}, needsMetadata ? Values() : operands.metadata, {}};
   for (int64_t fragment = 0; fragment < warp.featureFragments; ++fragment) {
     Int feature = warp.firstFeature + fragment * 16;
     operands.weights.append(
         weights->loadFragment(getWeights(stage), feature, step));
-    if (step == 0 && layout.sparse)
+    if (needsMetadata)
       operands.metadata.push_back(
-          weights->loadMetadata(getWeights(stage), feature));
+          weights->loadMetadata(getWeights(stage), feature, step));
   }
 
   // One load gives a sparse product's fragment, or two of a dense one's.
@@ -145,6 +152,8 @@ void MainLoop::loadOperands(Int stage, int64_t step, Operands &operands) {
   for (int64_t token = 0; token < tile.getWarpTokens(); token += tokensPerLoad)
     operands.tokens.append(
         getActivations(stage).load(warp.firstToken + token, column, order));
+  if (layout.format == sparse_opt::OperandFormat::TF32)
+    operands.tokens = builder.roundToTF32(operands.tokens);
 }
 
 void MainLoop::accumulate(const Operands &operands, int64_t step,
@@ -160,7 +169,8 @@ void MainLoop::accumulate(const Operands &operands, int64_t step,
       auto c = ArrayRef(sums).slice(updated.size(), 4);
       updated.append(layout.sparse
                          ? builder.sparseMma(type, a, b, c,
-                                             operands.metadata[feature], step)
+                                             operands.metadata[feature],
+                                             step % layout.getNumSelectors())
                          : builder.mma(type, a, b, c));
     }
   }
@@ -199,11 +209,12 @@ Values MainLoop::emit() {
   builder.loop(zero, lastStage, 1, [&](Int slice) { prefetch(slice, slice); });
   awaitSlice();
 
-  LoopState state{Values(warp.featureFragments * warp.tokenFragments * 4,
-                         builder.floatConstant(builder.getF32Type(), 0)),
-                  {},
-                  zero,
-                  lastStage};
+  LoopState state{
+      Values(warp.featureFragments * warp.tokenFragments * 4,
+             arith::ConstantOp::create(builder, builder.getZeroAttr(sumType))),
+      {},
+      zero,
+      lastStage};
   loadOperands(zero, 0, state.operands);
   state.assign(builder.loop(zero, numSlices, 1, state.flatten(),
                             [&](Int slice, ValueRange values) {

@@ -44,12 +44,19 @@ struct MatmulBlock {
   Int getStride(OpOperand &operand, ArrayRef<unsigned> loop) const;
 };
 
-/// How a frozen weight is packed for `schedule`. Any other weight takes as much
-/// shared memory as a dense one that is packed.
-sparse_opt::FragmentLayout getFragmentLayout(GPUScheduleAttr schedule);
+/// Marks a product whose weight is packed as 4-bit codes. Its value is the
+/// layout's `scaleDepth`.
+inline constexpr StringLiteral kScaleDepthAttrName = "asp.scale_depth";
 
-/// Brings the block's weights to registers, by way of shared memory, a slice of
-/// `FragmentLayout::kPanelDepth` at a time.
+/// The format in which tensor cores take the operands of `op`, if they can.
+std::optional<sparse_opt::OperandFormat> getOperandFormat(MaskedMatmulOp op);
+
+/// How the frozen weight of a scheduled product is packed. Any other weight
+/// takes as much shared memory as a dense one that is packed.
+sparse_opt::FragmentLayout getFragmentLayout(MaskedMatmulOp op);
+
+/// Brings the block's weights to registers, by way of shared memory, a slice as
+/// deep as a panel at a time.
 class WeightLoader {
 public:
   static std::unique_ptr<WeightLoader> create(const MatmulBlock &block);
@@ -60,8 +67,10 @@ public:
   /// Has the warp load the `step`th fragment of the 16 features from `feature`.
   virtual Values loadFragment(Pointer stage, Int feature,
                               int64_t step) const = 0;
-  /// The metadata of all those features' fragments, if the weight is sparse.
-  virtual Value loadMetadata(Pointer stage, Int feature) const { return {}; }
+  /// Likewise for the register with its metadata, if the weight is sparse.
+  virtual Value loadMetadata(Pointer stage, Int feature, int64_t step) const {
+    return {};
+  }
 };
 
 /// The part of a tile that a warp computes. It is a grid of `mma` results, 16
@@ -75,7 +84,7 @@ struct WarpTile {
 };
 
 /// The shared memory that `emitMainLoop` needs.
-int64_t getMainLoopBytes(GPUScheduleAttr schedule, GPUTileAttr tile);
+int64_t getMainLoopBytes(MaskedMatmulOp op, GPUTileAttr tile);
 /// Runs the reduction, and returns four sums for each result of the warp's
 /// grid.
 Values emitMainLoop(const MatmulBlock &block);

@@ -17,12 +17,12 @@
 using namespace mlir;
 using namespace mlir::asp;
 
-/// The floats from one token's sums to the next. With this padding, the four
+/// The words from one token's sums to the next. With this padding, the four
 /// tokens by eight features that a warp stores at once cover all banks.
 static int64_t getRowPitch(GPUTileAttr tile) { return tile.getFeatures() + 4; }
 
 int64_t mlir::asp::getResultBytes(GPUTileAttr tile) {
-  return tile.getTokens() * getRowPitch(tile) * sizeof(float);
+  return tile.getTokens() * getRowPitch(tile) * sizeof(uint32_t);
 }
 
 static void shareSums(const MatmulBlock &block, ValueRange sums, Pointer rows) {
@@ -86,7 +86,7 @@ void mlir::asp::emitResults(const MatmulBlock &block, ValueRange sums) {
   DeviceBuilder &builder = block.builder;
   MaskedMatmulOp op = block.op;
   GPUTileAttr tile = block.tile;
-  Pointer rows = builder.getShared().as(builder.getF32Type());
+  Pointer rows = builder.getShared().as(op.getAccumulatorType());
   builder.barrier();
   shareSums(block, sums, rows);
   builder.barrier();

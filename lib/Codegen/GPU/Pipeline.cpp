@@ -21,8 +21,11 @@ using namespace mlir;
 
 void asp::buildLowerToGPUPipeline(OpPassManager &pm,
                                   const LowerToGPUOptions &options) {
-  buildFusionPipeline(pm, options.precision);
-  pm.addPass(createScheduleGPUPass());
+  bool hasFloat8 = llvm::is_contained<ArrayRef<StringRef>>(
+      {"sm_89", "sm_90", "sm_90a"}, options.chip.getValue());
+  buildFusionPipeline(pm, options.precision,
+                      {.int8 = true, .fp8 = hasFloat8, .tf32Attention = false});
+  pm.addPass(createScheduleGPUPass({options.chip}));
   pm.addPass(createLowerAffinePass());
   pm.addPass(createOutlineKernelsPass());
   pm.addPass(createGenerateGPUKernelsPass({options.chip}));

@@ -11,7 +11,6 @@
 using namespace mlir;
 using namespace mlir::asp;
 
-static constexpr int64_t kChunkElements = kChunkBytes / kOperandBytes;
 /// The chunks that cover the 32 banks once.
 static constexpr int64_t kChunksPerLine = 8;
 /// The permutation of chunks repeats after this many rows.
@@ -20,7 +19,7 @@ static constexpr int64_t kPeriodRows = 8;
 Pointer SharedTile::getChunk(Int row, Int chunk) const {
   // Rows that are shorter than a line, or end inside one, already start in
   // different banks, and need fewer bits of the chunk flipped.
-  int64_t chunksPerRow = columns / kChunkElements;
+  int64_t chunksPerRow = columns / chunkElements;
   int64_t period = std::gcd(chunksPerRow, kChunksPerLine);
   Int flipped = row / (kChunksPerLine / period) % period;
   return bytes + (chunk ^ flipped) * kChunkBytes +
@@ -34,13 +33,14 @@ void SharedTile::fill(const GlobalMatrix &source, Int firstRow,
 
   // An asynchronous copy moves at least four bytes, and must be aligned.
   if (std::optional<int64_t> length = source.columns.getConstant()) {
-    int64_t width = std::gcd(*length, kChunkElements);
-    return width > 1 ? fillAsync(source, firstRow, firstColumn, width)
-                     : fillByGather(source, firstRow, firstColumn);
+    int64_t width = std::gcd(*length, chunkElements);
+    return width * elementBytes >= 4
+               ? fillAsync(source, firstRow, firstColumn, width)
+               : fillByGather(source, firstRow, firstColumn);
   }
-  Value aligned = (source.columns % kChunkElements).equals(0);
+  Value aligned = (source.columns % chunkElements).equals(0);
   builder.when(aligned, [&] {
-    fillAsync(source, firstRow, firstColumn, kChunkElements);
+    fillAsync(source, firstRow, firstColumn, chunkElements);
   });
   builder.when(builder.negate(aligned),
                [&] { fillByGather(source, firstRow, firstColumn); });
@@ -63,32 +63,32 @@ void SharedTile::fillAsync(const GlobalMatrix &source, Int firstRow,
     Value valid = row + skipped < rowsLeft;
     if (mayOverhang)
       valid = builder.both(valid, column < columnsLeft);
-    Pointer to = getChunk(row, column / kChunkElements) +
-                 column % kChunkElements * kOperandBytes;
+    Pointer to = getChunk(row, column / chunkElements) +
+                 column % chunkElements * elementBytes;
     Pointer from = corner + (row * source.rowStride + column);
-    builder.copyAsync(to + skipped * columns * kOperandBytes,
-                      from + source.rowStride * skipped, width * kOperandBytes,
+    builder.copyAsync(to + skipped * columns * elementBytes,
+                      from + source.rowStride * skipped, width * elementBytes,
                       valid);
   });
 }
 
 void SharedTile::fillByGather(const GlobalMatrix &source, Int firstRow,
                               Int firstColumn) const {
-  int64_t chunksPerRow = columns / kChunkElements;
+  int64_t chunksPerRow = columns / chunkElements;
   builder.loop(
       builder.getThread(), builder.index(rows * chunksPerRow),
       builder.getNumThreads(), [&](Int index) {
         Int tileRow = index / chunksPerRow, chunk = index % chunksPerRow;
         Int row = firstRow + tileRow;
-        Int column = firstColumn + chunk * kChunkElements;
+        Int column = firstColumn + chunk * chunkElements;
         Int count = builder.wrap(builder.select(
             row < source.rows, source.columns - column.min(source.columns),
             builder.index(0)));
         Pointer first =
             source.data + row * source.rowStride + column * source.columnStride;
         Value elements = first.gather(
-            builder.laneOffsets(kChunkElements, source.columnStride),
-            builder.laneMask(kChunkElements, count));
+            builder.laneOffsets(chunkElements, source.columnStride),
+            builder.laneMask(chunkElements, count));
         getChunk(tileRow, chunk)
             .as(source.data.getElementType())
             .store(elements, /*mask=*/{}, kChunkBytes);
@@ -106,7 +106,7 @@ Values SharedTile::load(Int row, Int column, MatrixOrder order,
 
   // Loads that differ only in `row` share an address register.
   return builder.loadMatrices(
-      getChunk(down * 8 + lane % 8, column / kChunkElements + across) +
-          row * (columns * kOperandBytes),
+      getChunk(down * 8 + lane % 8, column / chunkElements + across) +
+          row * (columns * elementBytes),
       /*count=*/4, transpose);
 }

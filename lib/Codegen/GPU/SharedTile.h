@@ -11,7 +11,7 @@
 
 namespace mlir::asp {
 
-/// A matrix of `f16` or `bf16` in global memory: two dimensions of a dense
+/// A matrix in global memory: two dimensions of a dense
 /// buffer. So if `columnStride` is one, rows start at multiples of `columns`.
 struct GlobalMatrix {
   Pointer data;
@@ -24,13 +24,13 @@ struct GlobalMatrix {
   bool hasContiguousRows() const { return columnStride.getConstant() == 1; }
 };
 
-/// How the four 8x8 matrices of one load lie in a tile.
+/// How the four matrices of one load, each 8 rows of a chunk, lie in a tile.
 enum class MatrixOrder {
-  /// 16x16, left half first.
+  /// Two by two, left half first.
   ColumnMajor,
-  /// 16x16, top half first.
+  /// Two by two, top half first.
   RowMajor,
-  /// 8x32.
+  /// Side by side.
   SingleRow
 };
 
@@ -40,11 +40,13 @@ enum class MatrixOrder {
 class SharedTile {
 public:
   SharedTile(DeviceBuilder &builder, Pointer bytes, int64_t rows,
-             int64_t columns)
-      : builder(builder), bytes(bytes), rows(rows), columns(columns) {}
+             int64_t columns, int64_t elementBytes = 2)
+      : builder(builder), bytes(bytes), rows(rows), columns(columns),
+        elementBytes(elementBytes), chunkElements(kChunkBytes / elementBytes) {}
 
-  static int64_t getBytes(int64_t rows, int64_t columns) {
-    return rows * columns * kOperandBytes;
+  static int64_t getBytes(int64_t rows, int64_t columns,
+                          int64_t elementBytes = 2) {
+    return rows * columns * elementBytes;
   }
 
   /// Has the block copy the part of `source` that starts at the given multiples
@@ -52,8 +54,8 @@ public:
   /// asynchronous, and is part of the open group.
   void fill(const GlobalMatrix &source, Int firstRow, Int firstColumn) const;
 
-  /// Has the warp load four matrices, from a row and a column that are
-  /// multiples of eight.
+  /// Has the warp load four matrices, from a row that is a multiple of eight
+  /// and a column that starts a chunk. Only 16-bit elements can be transposed.
   Values load(Int row, Int column, MatrixOrder order,
               bool transpose = false) const;
 
@@ -68,7 +70,7 @@ private:
 
   DeviceBuilder &builder;
   Pointer bytes;
-  int64_t rows, columns;
+  int64_t rows, columns, elementBytes, chunkElements;
 };
 
 } // namespace mlir::asp

@@ -3,7 +3,7 @@
 #maps = [affine_map<(m, k) -> (m, k)>, affine_map<(m, k) -> (k)>, affine_map<(m, k) -> (m)>]
 func.func @wide_operands(%x: tensor<4x8xf32>, %w: tensor<8xf32>) -> tensor<4xf32> {
   %init = tensor.empty() : tensor<4xf32>
-  // expected-error @below {{cannot multiply 'f32': choose the precision f16 or bf16}}
+  // expected-error @below {{cannot multiply 'f32': choose the precision f16, bf16 or tf32}}
   %y = asp.masked_matmul ins(%x, %w : tensor<4x8xf32>, tensor<8xf32>)
       outs(%init : tensor<4xf32>) {indexing_maps = #maps}
   return %y : tensor<4xf32>

@@ -64,3 +64,26 @@ func.func @static_shapes(%w: tensor<1536x8xf16>,
       outs(%y2 : tensor<128x1536xf32>) {indexing_maps = #maps}
   return
 }
+
+// -----
+
+// A 4-bit weight keeps its codes: 128 rows of 32 bytes, and two scales and
+// offsets each. Its warps take fewer features to decode.
+
+// CHECK: asp.param @w {{.*}}kernel = "mma.m16n8k16.int4"
+// CHECK: asp.param @w.packed : tensor<128x64xf16, #asp.packed<bytes = 5120>>
+// CHECK-LABEL: func @four_bits
+// CHECK: asp.scale_depth = 32
+// CHECK-SAME: warpFeatures = 32, warpTokens = 64
+asp.param @w : tensor<128x64xf16> = #asp.group_quantized<
+    bits = 4, dim = 1, groupSize = 32, codes = dense<3> : tensor<128x64xi8>,
+    scales = dense<0.5> : tensor<128x2xf32>> : tensor<128x64xf16>
+func.func @four_bits(%x: tensor<16384x64xf16>) -> tensor<16384x128xf32> {
+  %w = asp.read @w : tensor<128x64xf16>
+  %init = tensor.empty() : tensor<16384x128xf32>
+  %y = asp.masked_matmul ins(%x, %w : tensor<16384x64xf16>, tensor<128x64xf16>)
+      outs(%init : tensor<16384x128xf32>)
+      {indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
+                        affine_map<(m, n, k) -> (m, n)>]}
+  return %y : tensor<16384x128xf32>
+}

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 namespace sparse_opt::emulator {
@@ -21,12 +22,27 @@ struct Product {
   unsigned selector = 0;
   bool ordered = true;
 
-  int a[16][32] = {}, b[32][8] = {}, c[16][8] = {};
-  /// The two positions kept in each group of four columns of A.
-  unsigned kept[16][8][2] = {};
+  int a[16][64] = {}, b[64][8] = {}, c[16][8] = {};
+  /// The positions kept in each group of columns of A.
+  unsigned kept[16][16][2] = {};
+
+  unsigned getBits() const {
+    return input == "tf32" ? 32 : input.ends_with("16") ? 16 : 8;
+  }
+  unsigned getGroupSize() const { return input == "tf32" ? 2 : 4; }
+  /// The two rows of a quad take a nibble for each group.
+  unsigned getMetadataLanes() const { return 2 * depth / getGroupSize() / 8; }
 };
 
 uint32_t encode(const std::string &type, int value) {
+  if (type == "s32")
+    return value;
+  if (type == "s8" || type == "u8")
+    return uint8_t(value);
+  if (type == "e4m3") {
+    constexpr uint32_t codes[] = {0, 0x38, 0x40, 0x44, 0x48, 0x4a, 0x4c, 0x4e};
+    return codes[std::abs(value)] | (value < 0 ? 0x80 : 0);
+  }
   if (type == "f16")
     return std::bit_cast<uint16_t>(_Float16(float(value)));
   return std::bit_cast<uint32_t>(float(value)) >> (type == "bf16" ? 16 : 0);
@@ -42,30 +58,36 @@ std::string listRegisters(unsigned first, unsigned count) {
 /// Fills the words of one lane: A from 0, B from 4, C from 8, metadata at 12.
 void packLane(const Product &p, unsigned lane, uint32_t *words) {
   unsigned g = lane / 4, t = lane % 4;
-  for (unsigned i = 0; i < 8; ++i) {
-    unsigned row = g + (i & 2 ? 8 : 0);
-    unsigned chunk = t + (i & 4);
-    unsigned column = p.sparse ? 4 * chunk + p.kept[row][chunk][i & 1]
-                               : 2 * t + (i & 1) + (i & 4 ? 8 : 0);
-    words[i / 2] |= encode(p.input, p.a[row][column]) << 16 * (i & 1);
-    words[4 + i / 2] |= encode(p.input, p.b[2 * t + (i & 1) + i / 2 * 8][g])
-                        << 16 * (i & 1);
-  }
+  unsigned count = 32 / p.getBits(), group = p.getGroupSize();
+  for (unsigned r = 0; r < 4; ++r)
+    for (unsigned i = 0; i < count; ++i) {
+      unsigned row = g + (r & 1 ? 8 : 0);
+      unsigned column = (t + (r & 2 ? 4 : 0)) * count + i;
+      if (unsigned chunk = column / (group / 2); p.sparse)
+        column = group * chunk + p.kept[row][chunk][column % (group / 2)];
+      words[r] |= encode(p.input, p.a[row][column]) << p.getBits() * i;
+      words[4 + r] |= encode(p.input, p.b[(4 * r + t) * count + i][g])
+                      << p.getBits() * i;
+    }
   for (unsigned i = 0; i < 4; ++i) {
     uint32_t bits =
         encode(p.accumulator, p.c[g + (i & 2 ? 8 : 0)][2 * t + (i & 1)]);
-    if (p.accumulator == "f32")
+    if (p.accumulator != "f16")
       words[8 + i] = bits;
     else
       words[8 + i / 2] |= bits << 16 * (i & 1);
   }
   // The lanes that the selector leaves out keep zero, which is illegal if read.
-  if ((p.depth == 16 ? t : t / 2) != p.selector)
+  if (!p.sparse || t / p.getMetadataLanes() != p.selector)
     return;
+  unsigned h = t % p.getMetadataLanes();
   for (unsigned j = 0; j < 8; ++j) {
-    const unsigned *kept =
-        p.kept[j < 4 ? g : g + 8][j % 4 + (p.depth == 32 && t % 2 ? 4 : 0)];
-    words[12] |= (kept[0] | kept[1] << 2) << 4 * j;
+    const unsigned *kept = count == 4
+                               ? p.kept[h & 1 ? g + 8 : g][j + (h & 2 ? 8 : 0)]
+                               : p.kept[j < 4 ? g : g + 8][j % 4 + 4 * h];
+    unsigned nibble =
+        count == 1 ? (kept[0] ? 0xe : 0x4) : kept[0] | kept[1] << 2;
+    words[12] |= nibble << 4 * j;
   }
 }
 
@@ -80,14 +102,16 @@ protected:
     for (unsigned i = 0; i < 16; i += 4)
       code << "ld.global.v4.b32 " << listRegisters(i, 4) << ", [%x+" << 4 * i
            << "];";
-    std::string sums = listRegisters(8, p.accumulator == "f32" ? 4 : 2);
+    std::string sums = listRegisters(8, p.accumulator != "f16" ? 4 : 2);
     code << (!p.sparse   ? "mma"
              : p.ordered ? "mma.sp::ordered_metadata"
                          : "mma.sp")
          << ".sync.aligned.m16n8k" << p.depth << ".row.col." << p.accumulator
          << '.' << p.input << '.' << p.input << '.' << p.accumulator << ' '
-         << sums << ", " << listRegisters(0, p.depth / (p.sparse ? 8 : 4))
-         << ", " << listRegisters(4, p.depth / 8) << ", " << sums;
+         << sums << ", "
+         << listRegisters(0, p.depth * p.getBits() / (p.sparse ? 128 : 64))
+         << ", " << listRegisters(4, p.depth * p.getBits() / 128) << ", "
+         << sums;
     if (p.sparse)
       code << ", %r12, " << p.selector;
     code << "; st.global.v4.b32 [%y], " << listRegisters(8, 4) << ";";
@@ -97,7 +121,7 @@ protected:
   static uint32_t getResult(const Product &p, const Words &d, unsigned row,
                             unsigned column) {
     const uint32_t *words = &d[16 * (row % 8 * 4 + column / 2)];
-    return p.accumulator == "f32" ? words[row / 8 * 2 + column % 2]
+    return p.accumulator != "f16" ? words[row / 8 * 2 + column % 2]
                                   : uint16_t(words[row / 8] >> column % 2 * 16);
   }
 
@@ -105,16 +129,21 @@ protected:
     SCOPED_TRACE(testing::Message()
                  << "k" << p.depth << ' ' << p.input << ' ' << p.accumulator
                  << " selector " << p.selector);
-    auto draw = [&] { return int(random() % 15) - 7; };
+    auto draw = [&]() -> int {
+      if (p.accumulator != "s32")
+        return int(random() % 15) - 7;
+      return int(random() % 256) - (p.input == "s8" ? 128 : 0);
+    };
+    unsigned group = p.getGroupSize();
     for (unsigned row = 0; row < 16; ++row)
-      for (unsigned chunk = 0; chunk < p.depth / 4; ++chunk) {
+      for (unsigned chunk = 0; chunk < p.depth / group; ++chunk) {
         unsigned positions[] = {0, 1, 2, 3};
-        std::shuffle(positions, positions + 4, random);
+        std::shuffle(positions, positions + group, random);
         if (p.ordered)
-          std::sort(positions, positions + 2);
+          std::sort(positions, positions + group / 2);
         std::copy_n(positions, 2, p.kept[row][chunk]);
-        for (unsigned i = 0; i < (p.sparse ? 2 : 4); ++i)
-          p.a[row][4 * chunk + positions[i]] = draw();
+        for (unsigned i = 0; i < (p.sparse ? group / 2 : group); ++i)
+          p.a[row][group * chunk + positions[i]] = draw();
       }
     for (auto &row : p.b)
       std::ranges::generate(row, draw);
@@ -152,6 +181,55 @@ TEST_F(Matrix, SparseProductsWithRandomMasks) {
           checkOnRandomData(
               {true, depth, input, accumulator, selector, ordered});
   EXPECT_EQ(getCount("mma.sp") - before, 36u);
+}
+
+TEST_F(Matrix, ProductsOfBytesAndOfTF32) {
+  for (Product p :
+       {Product{false, 16, "s8", "s32"}, Product{false, 32, "s8", "s32"},
+        Product{false, 32, "u8", "s32"}, Product{false, 32, "e4m3"},
+        Product{false, 4, "tf32"}, Product{false, 8, "tf32"}}) {
+    checkOnRandomData(p);
+    p.sparse = true;
+    p.depth *= 2;
+    for (; p.selector < 4 / p.getMetadataLanes(); ++p.selector)
+      checkOnRandomData(p);
+  }
+}
+
+TEST_F(Matrix, TF32MetadataKeepsWholeElements) {
+  EXPECT_TRUE(faults("mov.b32 %r9, 0x44444449;"
+                     "mma.sp.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+                     "{%r0, %r1, %r2, %r3}, {%t, %t}, {%t, %t},"
+                     "{%t, %t, %t, %t}, %r9, 0;",
+                     "tf32 allows only"));
+}
+
+TEST_F(Matrix, ConversionsOfOperands) {
+  auto convert = [&](const std::string &code, float value) {
+    return run("ld.global.b32 %r1, [%x];" + code + "; st.global.b32 [%y], %r0;",
+               {std::bit_cast<uint32_t>(value)}, 1, {1})[0];
+  };
+  auto toTF32 = [&](float value) {
+    return std::bit_cast<float>(convert("cvt.rna.tf32.f32 %r0, %r1", value));
+  };
+  EXPECT_EQ(toTF32(2049), 2050);
+  EXPECT_EQ(toTF32(-2049), -2050);
+  EXPECT_EQ(toTF32(2048.9), 2048);
+  EXPECT_TRUE(std::isnan(toTF32(NAN)));
+
+  // The upper half of the pair is 1.
+  auto throughE4M3 = [&](float value) {
+    uint32_t pair = convert("cvt.rn.satfinite.e4m3x2.f32 %h0, 0f3f800000, %r1;"
+                            "cvt.rn.f16x2.e4m3x2 %r0, %h0",
+                            value);
+    EXPECT_EQ(pair >> 16, encode("f16", 1));
+    return float(std::bit_cast<_Float16>(uint16_t(pair)));
+  };
+  EXPECT_EQ(throughE4M3(17), 16);
+  EXPECT_EQ(throughE4M3(-19), -20);
+  EXPECT_EQ(throughE4M3(0x1.8p-9), 0x1p-8);
+  EXPECT_EQ(throughE4M3(INFINITY), 448);
+  EXPECT_TRUE(std::isnan(throughE4M3(NAN)));
 }
 
 // The inputs and outputs of LLVM's integration test sparse-mma-2-4-f16.mlir,

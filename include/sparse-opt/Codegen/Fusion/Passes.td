@@ -119,7 +119,9 @@ def LegalizeForKernelsPass
            "The back end has a kernel that reads windows directly">,
     Option<"training", "training", "bool", "false",
            "The back end packs a changing matrix under a frozen mask, and has "
-           "a kernel for sampled products of f32 matrices that keep at most half">
+           "a kernel for sampled products of f32 matrices that keep at most half">,
+    Option<"tf32Attention", "tf32-attention", "bool", "true",
+           "The back end has a kernel for attention that is marked tf32">
   ];
   let dependentDialects = [
     "::mlir::affine::AffineDialect",

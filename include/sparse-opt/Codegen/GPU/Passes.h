@@ -18,8 +18,9 @@ namespace mlir::asp {
 struct LowerToGPUOptions : PassPipelineOptions<LowerToGPUOptions> {
   Option<std::string> precision{
       *this, "precision",
-      llvm::cl::desc("The operand type of products, f16 or bf16; by default "
-                     "they keep theirs")};
+      llvm::cl::desc(
+          "The operand type of products, f16, bf16 or tf32; by default "
+          "they keep theirs")};
   Option<std::string> chip{*this, "chip",
                            llvm::cl::desc("The GPU architecture"),
                            llvm::cl::init("sm_80")};

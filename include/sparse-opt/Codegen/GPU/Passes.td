@@ -17,11 +17,17 @@ def ScheduleGPUPass : Pass<"asp-schedule-gpu", "::mlir::ModuleOp"> {
     it; otherwise the choice among a few is left to the launch.
 
     A frozen weight is replaced by its fragments, in the order in which tensor
-    cores take them. With the pattern 2:4, only the kept half and its positions
-    are stored, and the kernel is sparse.
+    cores take them. With the pattern 2:4, or 1:2 for `tf32`, only the kept half
+    and its positions are stored, and the kernel is sparse. A 4-bit
+    `#asp.group_quantized` weight keeps its codes, and its product gets
+    `asp.scale_depth`: the number of columns that share a stored scale.
 
     Products and attention that tensor cores cannot compute are reported.
   }];
+  let options = [
+    Option<"chip", "chip", "std::string", /*default=*/"\"sm_80\"",
+           "The GPU architecture">
+  ];
   let dependentDialects = ["::mlir::asp::ASPDialect"];
 }
 
