@@ -15,7 +15,7 @@
 
 #include "sparse-opt/Codegen/Common/CodeBuilder.h"
 #include "sparse-opt/Compression/StripPacking.h"
-#include "sparse-opt/Dialect/ASP/IR/StripSchedule.h"
+#include "sparse-opt/Dialect/ASP/IR/ASP.h"
 
 namespace mlir::asp::cpu {
 

@@ -13,7 +13,7 @@
 #define SPARSE_OPT_LIB_CODEGEN_CPU_PRODUCT_H
 
 #include "Tasks.h"
-#include "sparse-opt/Dialect/ASP/IR/StripSchedule.h"
+#include "sparse-opt/Dialect/ASP/IR/ASP.h"
 
 namespace mlir::asp::cpu {
 

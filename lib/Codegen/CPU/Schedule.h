@@ -9,7 +9,7 @@
 
 #include "sparse-opt/Compression/PairPacking.h"
 #include "sparse-opt/Compression/StripPacking.h"
-#include "sparse-opt/Dialect/ASP/IR/StripSchedule.h"
+#include "sparse-opt/Dialect/ASP/IR/ASP.h"
 
 namespace mlir::asp::cpu {
 

@@ -5,7 +5,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
-#include "sparse-opt/Dialect/ASP/IR/StripSchedule.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -110,4 +109,48 @@ LogicalResult GPUTileAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   if (stages < 2 || stages > 8)
     return emitError() << "a tile has 2 to 8 stages, but got " << stages;
   return success();
+}
+
+/// Checks the sizes that both CPU schedules have.
+static LogicalResult
+verifyCPUSizes(function_ref<InFlightDiagnostic()> emitError, int64_t lanes,
+               int64_t height, int64_t depth, int64_t depthMultiple,
+               int64_t maxDepth) {
+  if (!llvm::is_contained({4, 8, 16}, lanes))
+    return emitError() << "a vector has 4, 8 or 16 lanes, not " << lanes;
+  if (height < 1 || height > 16)
+    return emitError() << "a tile has 1 to 16 vectors or tokens, not "
+                       << height;
+  if (depth < 1 || depth > maxDepth || depth % depthMultiple != 0)
+    return emitError() << "'depth' must be a multiple of " << depthMultiple
+                       << " up to " << maxDepth << ", but got " << depth;
+  return success();
+}
+
+LogicalResult
+CPUScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                        int64_t lanes, int64_t vectors, int64_t depth, bool) {
+  // Packed weights store a column of a block in one byte.
+  return verifyCPUSizes(emitError, lanes, vectors, depth, /*depthMultiple=*/4,
+                        /*maxDepth=*/256);
+}
+
+LogicalResult
+CPUStripsAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                      InstructionSet, int64_t lanes, int64_t tokens,
+                      int64_t depth, Type weights, bool, int64_t group, bool,
+                      Attribute otherwise) {
+  constexpr int64_t kRun = 32;
+  if (!weights.isF32() && !weights.isSignlessInteger(8) &&
+      !weights.isSignlessInteger(4))
+    return emitError() << "'weights' must be f32, i8 or i4, but got "
+                       << weights;
+  if (group < 0 || group % kRun != 0 || (group != 0) != weights.isInteger(4))
+    return emitError()
+           << "i4 weights, and no others, need a 'group' that is a multiple of "
+           << kRun;
+  if (otherwise && !isa<CPUScheduleAttr>(otherwise))
+    return emitError() << "'otherwise' must be an #asp.cpu_schedule";
+  return verifyCPUSizes(emitError, lanes, tokens, depth, std::max(group, kRun),
+                        /*maxDepth=*/1024);
 }

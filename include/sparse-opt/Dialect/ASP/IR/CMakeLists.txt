@@ -5,12 +5,7 @@ add_sparse_opt_tablegen(ASPOpsIncGen ASPOps.td
   "ASPOps.cpp.inc -gen-op-defs")
 add_sparse_opt_tablegen(ASPAttrsIncGen ASPAttrs.td
   "ASPEnums.h.inc -gen-enum-decls"
-  "ASPAttrs.h.inc -gen-attrdef-decls")
-add_sparse_opt_tablegen(ASPStripScheduleIncGen StripSchedule.td
-  "StripScheduleEnums.h.inc -gen-enum-decls"
-  "StripSchedule.h.inc -gen-attrdef-decls")
-add_sparse_opt_doc(StripSchedule.td strip-schedule -gen-attrdef-doc)
-add_sparse_opt_tablegen(ASPAllAttrsIncGen AllAttrs.td
+  "ASPAttrs.h.inc -gen-attrdef-decls"
   "ASPEnums.cpp.inc -gen-enum-defs"
   "ASPAttrs.cpp.inc -gen-attrdef-defs")
 add_sparse_opt_tablegen(ASPEncodingsIncGen ASPEncodings.td
