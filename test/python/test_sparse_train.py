@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 import pytest
+from onnx import helper
 from safetensors.numpy import load_file, save_file
 
 from harness import (
@@ -19,6 +20,7 @@ from harness import (
     read_initializers,
     read_layers,
     run_model,
+    save_onnx,
     tool,
 )
 from train_harness import (
@@ -69,6 +71,24 @@ def test_training_gives_a_sparse_model(problem, tmp_path):
     assert error(y, problem.model.forward(expected, held_out)) < 1e-5
     accuracy = np.mean(y.argmax(1) == held_out["labels"])
     assert re.search(f"epoch 2/2: .* validation accuracy {accuracy:.2%}", log)
+
+
+def test_batch_statistics_are_not_trained(tmp_path):
+    rng = np.random.default_rng(0)
+    names = ["scale", "bias", "mean", "variance"]
+    weights = {name: rng.random(4, np.float32) + 1 for name in names}
+    node = helper.make_node("BatchNormalization", ["x", *names], ["y"])
+    port = (np.float32, ["batch", 4])
+    model = save_onnx(tmp_path / "m.onnx", [node], {"x": port}, {"y": port}, weights)
+    x, labels = rng.standard_normal((2, 32, 4), np.float32)
+    save_file({"x": x, "labels": labels}, tmp_path / "data")
+    tool(
+        *("sparse-train", model, "--data", tmp_path / "data", "--loss=mse"),
+        *("-o", tmp_path / "out", "--export-onnx", tmp_path / "trained.onnx"),
+    )
+    trained = read_initializers(tmp_path / "trained.onnx")
+    changed = [name for name in names if (trained[name] != weights[name]).any()]
+    assert changed == ["scale", "bias"]
 
 
 @pytest.mark.parametrize("loss", ["mse", "distill"])

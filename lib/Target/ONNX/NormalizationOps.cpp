@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Node.h"
+#include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -32,6 +33,10 @@ static LogicalResult importBatchNorm(Node &node, GraphBuilder &builder) {
       return failure();
     operands.push_back({vector, identity.getSubMap(1)});
   }
+
+  for (const Tensor &statistic : node.getInputs().take_back(2))
+    if (ParamOp param = statistic.param)
+      param->setAttr(kStatisticAttr, builder.getUnitAttr());
 
   Type type = input.elementType, wide = getAccumulatorType(type);
   return node.setOutput(builder.generate(

@@ -200,6 +200,10 @@ def ASP_MaskedMatmulOp : ASP_ComputeOp<"masked_matmul", [
     groups along the summed loop `group_dim`. A kernel may skip pruned positions,
     so a NaN activation there need not reach the result.
 
+    A convolution is the exception to projected permutations: its input's map has
+    windows of the form `stride * output + dilation * kernel`. Its padding is a
+    `tensor.pad` before it, and its groups are a batch loop.
+
     `weight` may be any value: a product of two activations is the same op with
     the dense pattern. A back end records its plan in `schedule`.
 

@@ -10,6 +10,11 @@
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
 #include "sparse-opt/Dialect/ASP/IR/TrainingInterfaces.h"
 
+namespace mlir::asp {
+/// Marks an `asp.param` that describes the data, and is never trained.
+constexpr StringLiteral kStatisticAttr = "asp.statistic";
+} // namespace mlir::asp
+
 #define GET_OP_CLASSES
 #include "sparse-opt/Dialect/ASP/IR/TrainingOps.h.inc"
 

@@ -212,6 +212,9 @@ LogicalResult AppendBackwardPass::buildGradients(func::FuncOp function,
   DenseSet<StringRef> untrained;
   for (ParamOp param : llvm::make_first_range(*frozen))
     untrained.insert(param.getSymName());
+  for (ParamOp param : getOperation().getOps<ParamOp>())
+    if (param->hasAttr(kStatisticAttr))
+      untrained.insert(param.getSymName());
   function.walk([&](AssignOp assign) { untrained.insert(assign.getParam()); });
   // Reads in a region count too, so that its op is refused rather than skipped.
   SmallVector<Value> sources;

@@ -22,8 +22,8 @@ def AppendBackwardPass : Pass<"asp-append-backward", "::mlir::ModuleOp"> {
     ```
 
     It has a gradient for each floating-point parameter that the loss depends
-    on, in the order of their declarations, except those that `freeze` matches
-    and those that the model itself assigns.
+    on, in the order of their declarations, except those that `freeze` matches,
+    those marked `asp.statistic` and those that the model itself assigns.
 
     | Loss | Target | Value |
     |---|---|---|
