@@ -45,7 +45,8 @@ private:
     firstToken = tile * maxTokens;
     tokens = (numTokens - firstToken).min(maxTokens);
     Int height = b.index(maxTokens);
-    for (int64_t candidate : llvm::reverse(getHeights()))
+    SmallVector<int64_t> heights = getHeights();
+    for (int64_t candidate : llvm::reverse(heights))
       height = b.wrap(b.createOrFold<arith::SelectOp>(
           tokens < candidate + 1, b.index(candidate), height));
 
@@ -57,7 +58,7 @@ private:
     b.loop(b.index(0), numColumns, layout.sliceDepth, [&](Int firstColumn) {
       Int columns = (numColumns - firstColumn).min(layout.sliceDepth);
       prepareSlice(height, firstColumn, columns);
-      for (int64_t candidate : getHeights())
+      for (int64_t candidate : heights)
         b.when(height.equals(candidate),
                [&] { multiplySlice(candidate, firstColumn, columns); });
     });
