@@ -18,7 +18,7 @@ from safetensors.numpy import save_file
 
 from .runners import TOLERANCE, Command, Tensors, execute
 from .training_peer import MLP_LAYERS
-from .workloads import MiniLM
+from .workloads import MiniLM, fetch_minilm
 
 PEER: Command = [sys.executable, Path(__file__).with_name("training_peer.py")]
 PRUNE = ["--prune=2:4", "--method=mask_2d_best"]
@@ -64,7 +64,7 @@ def make_minilm(folder: Path, steps: int, random: np.random.Generator) -> Task:
     data = workload.make_inputs(random)
     shape = (workload.batch, workload.length, 384)
     data["labels"] = random.standard_normal(shape, np.float32)
-    return Task(workload.make_model(folder, random), data, batch, ["torch"])
+    return Task(fetch_minilm("onnx/model.onnx"), data, batch, ["torch"])
 
 
 WORKLOADS = {"mlp-256x4096": make_mlp, "minilm-8x128": make_minilm}
