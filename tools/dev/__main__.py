@@ -15,6 +15,7 @@ from .suites import run_all
 PROGRAMS = {
     "demo": "demo",
     "bench": "benchmark",
+    "bench-masks": "benchmark.masks",
     "bench-training": "benchmark.training",
     "fashion-mnist": "demo.fashion_mnist",
 }
@@ -30,6 +31,7 @@ def make_parser() -> argparse.ArgumentParser:
     check = add("lint", help="check format, style and types")
     check.add_argument("paths", nargs="*", type=Path, metavar="FILE")
     add("bench", add_help=False, help="time compiled models beside ONNX Runtime")
+    add("bench-masks", add_help=False, help="time mask methods beside Paddle")
     add("bench-training", add_help=False, help="time steps beside PyTorch and Paddle")
     add("fashion-mnist", add_help=False, help="write the training tutorial's files")
     add("docs", help="regenerate docs/reference")
