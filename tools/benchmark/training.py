@@ -22,10 +22,11 @@ from .workloads import MiniLM, fetch_minilm
 
 PEER: Command = [sys.executable, Path(__file__).with_name("training_peer.py")]
 PRUNE = ["--prune=2:4", "--method=mask_2d_best"]
-ROW = "{:<16}{:<22}{:>10}{:>12}{:>10}"
+ROW = "{:<16}{:<22}{:>10}{:>12}{:>10}{:>10}"
 LEGEND = """
 over ours  that side's time over that of sparse-train with 2:4 masks
-MiB        peak resident memory: ours with compiling, a peer's net of its imports
+MiB        peak resident memory of the whole process, which for us also compiles
+idle MiB   the part of that which it takes just to start and load its libraries
 masked     a dense model whose every parameter has a mask, as under --schedule"""
 
 
@@ -94,10 +95,11 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> None:
     rate = "--lr=0.0001"
     ours = train([*tool, *PRUNE, rate])
 
-    def show(side: str, result: Result) -> None:
+    def show(side: str, result: Result, idle: Command | None = None) -> None:
         ratio = f"{result.milliseconds / ours.milliseconds:.2f}x"
         time, memory = f"{result.milliseconds:.1f}", f"{result.peak_mib:.0f}"
-        print(ROW.format(name, side, time, ratio, memory))
+        idle_mib = execute(idle or ["sparse-train", "--help"])[1]
+        print(ROW.format(name, side, time, ratio, memory, f"{idle_mib:.0f}"))
 
     show("sparse-train", ours)
     if options.dense:
@@ -110,13 +112,12 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> None:
     execute([*tool, *PRUNE, "--lr=0", "--optimizer=sgd"])
     for peer in task.peers:
         if not find_spec(peer):
-            print(ROW.format(name, peer, "skipped", "", ""))
+            print(ROW.format(name, peer, "skipped", "", "", ""))
             continue
         result = train([*PEER, peer, output / "checkpoint.safetensors", *shared, rate])
         if not abs(ours.loss / result.loss - 1) <= TOLERANCE:
             sys.exit(f"wrong result: the loss is {ours.loss}, {peer}'s {result.loss}")
-        result.peak_mib -= execute([*PEER, peer])[1]
-        show(peer, result)
+        show(peer, result, idle=[*PEER, peer])
 
 
 def main() -> None:
@@ -127,7 +128,7 @@ def main() -> None:
     add("--steps", type=int, default=9, metavar="N", help="steps to take the median of")
     add("--dense", action="store_true", help="also time dense and masked training")
     options = parser.parse_args()
-    print(ROW.format("workload", "side", "ms/step", "over ours", "MiB"))
+    print(ROW.format("workload", "side", "ms/step", "over ours", "MiB", "idle MiB"))
     for name in [options.only] if options.only else WORKLOADS:
         with tempfile.TemporaryDirectory() as folder:
             measure(name, options, Path(folder))
