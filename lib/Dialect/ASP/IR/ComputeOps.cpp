@@ -55,8 +55,8 @@ asp::verifyProjections(IndexingMapOpInterface op,
            << op->getNumOperands() << " operands, but got " << maps.size();
   for (auto [index, map] : llvm::enumerate(maps))
     if (map.getNumDims() != maps.front().getNumDims() ||
-        !((index == 0 && mayHaveWindows) ||
-          map.isProjectedPermutation(mayIndexWithZero(index))))
+        ((index != 0 || !mayHaveWindows) &&
+         !map.isProjectedPermutation(mayIndexWithZero(index))))
       return op->emitOpError("needs indexing map #")
              << index << " to be a projected permutation of "
              << maps.front().getNumDims() << " loops";
