@@ -76,8 +76,11 @@ int main(int argc, char **argv) {
   double bandwidth =
       getRate(numThreads, memory.size() * sizeof(Vector), [&](int thread) {
         const Vector *start = memory.data() + thread * share;
-        runChains(share / kChains, [start](Vector sum, size_t index) {
-          return sum + start[index];
+        // A core reads several streams faster than one, as our kernels do.
+        constexpr size_t kStreams = 4;
+        runChains(share / kChains, [start, share](Vector sum, size_t index) {
+          return sum + start[index % kStreams * (share / kStreams) +
+                             index / kStreams];
         });
       });
   std::printf("%g %g\n", flops, bandwidth);
