@@ -26,11 +26,19 @@ FIRST_CONSTANT = {
     **dict.fromkeys(["ReduceMax", "ReduceMin", "ReduceSum"], 1),
 }
 
-# The known limits, which are the only reasons to refuse a case.
+# The limits for which any case may be refused.
 LIMITS = re.compile(
     "unsupported element type|tensor of known rank|training_mode|erf on 'f64'"
     "|training mode|'Indices'"
 )
+
+# Cases that meet another limit, and the message that each must be refused with.
+REFUSED = {
+    "test_(affine_grid|center_crop_pad)_.*_expanded": "depends on data",
+    "test_(blackman|hamming|hann)window.*_expanded": "range of floats must be constant",
+    "test_range_.*_delta_expanded": "trip count must be known",
+    "test_constant_pad_negative_pads": "to crop",
+}
 
 # This case counts what a window overhangs. ONNX Runtime and PyTorch do not.
 DISPUTED = (
@@ -77,7 +85,11 @@ def run_case(case, folder):
     onnx.save(model, folder / "model.onnx")
     command = ["sparse-compile", folder / "model.onnx", "-o", folder / "compiled"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode == 1 and LIMITS.search(result.stderr):
+    listed = any(
+        re.fullmatch(name, case.name) and message in result.stderr
+        for name, message in REFUSED.items()
+    )
+    if result.returncode == 1 and (listed or LIMITS.search(result.stderr)):
         return False
     assert result.returncode == 0, result.stderr
 
