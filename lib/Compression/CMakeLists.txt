@@ -3,6 +3,7 @@ add_sparse_opt_library(SparseOptCompression
   Masks.cpp
   Observers.cpp
   PairPacking.cpp
+  SpQR.cpp
   StripPacking.cpp
   Quantizers.cpp
   UnstructuredMasks.cpp

@@ -7,7 +7,11 @@ add_sparse_opt_mlir_library(SparseOptDialect
   PackOp.cpp
   ParamOps.cpp
   QuantizationOps.cpp
+  SpQR.cpp
   TrainingInterfaces.cpp
   TrainingOps.cpp
   Windows.cpp
+
+  LINK_LIBS
+  SparseOptCompression
 )

@@ -98,6 +98,56 @@ def ASP_GroupQuantizedAttr : ASP_Attr<"GroupQuantized", "group_quantized", [
   let genVerifyDecl = 1;
 }
 
+def ASP_SpQRAttr : ASP_Attr<"SpQR", "spqr", [
+    ElementsAttrInterface,
+    DeclareAttrInterfaceMethods<ASP_WeightEncodingInterface>]> {
+  let summary = "A matrix stored as 3-bit codes and sparse outliers";
+  let description = [{
+    The matrix has its columns along dimension `dim` and its rows along the
+    other. Column `order[j]` is stored as column `j`. The stored matrix is
+    padded to tiles of 16 by 16, and each row of a tile is a group with a scale
+    and a zero point. Each of these operations rounds to `f16`:
+
+    ```
+    scale = scalesScale * (scaleCode - scalesZero)
+    zero  = zerosScale * (zeroCode - zerosZero)
+    value = scale * (code - zero) + outlier
+    ```
+
+    `words` has an `i64` for each group, tile after tile in row-major order.
+    From its lowest bits up, it holds `scaleCode`, `zeroCode` and 16 codes, in
+    three bits each, and then a byte. Rows `2t` and `2t + 1` of a tile carry
+    byte `t` of its four `f16` numbers: `scalesScale`, `zerosScale`,
+    `scalesZero` and `zerosZero`.
+
+    Row `r` has the `outliers` from `rowOffsets[r]` up to `rowOffsets[r + 1]`,
+    by ascending column. Each has its unsigned stored column in its low half,
+    and an `f16` in its high half.
+
+    A kernel may leave out the roundings to `f16`.
+
+    ```mlir
+    asp.param @w : tensor<2x3xf32> = #asp.spqr<dim = 1,
+        words = dense_resource<words> : tensor<16xi64>,
+        rowOffsets = dense<[0, 0, 1]> : tensor<3xi32>,
+        outliers = dense<0x3C000002> : tensor<1xi32>,
+        order = dense<[2, 0, 1]> : tensor<3xi16>> : tensor<2x3xf32>
+    ```
+  }];
+  let parameters = (ins
+    AttributeSelfTypeParameter<"", "ShapedType">:$type, "int64_t":$dim,
+    "ElementsAttr":$words, "ElementsAttr":$rowOffsets, "ElementsAttr":$outliers,
+    OptionalParameter<"ElementsAttr">:$order);
+  let assemblyFormat = [{
+    `<` struct($dim, $words, $rowOffsets, $outliers, $order) `>`
+  }];
+  let extraClassDeclaration = [{
+    int64_t getNumRows() const { return getType().getDimSize(1 - getDim()); }
+    int64_t getNumColumns() const { return getType().getDimSize(getDim()); }
+  }];
+  let genVerifyDecl = 1;
+}
+
 def ASP_CPUScheduleAttr : ASP_Attr<"CPUSchedule", "cpu_schedule"> {
   let summary = "How a product is computed on the CPU";
   let description = [{
@@ -133,6 +183,7 @@ def ASP_CPUStripsAttr : ASP_Attr<"CPUStrips", "cpu_strips"> {
     `sparse` kernel stores only the kept weights of a 2:4 pattern.
 
     Each `group` of `i4` weights has a scale and, if `zeroPoints`, a zero point.
+    `i3` stands for the codes of an `#asp.spqr` weight, with its outliers.
 
     With an `#asp.cpu_schedule` as `otherwise`, the weight is packed for both,
     and a call with more than `tokens` tokens takes that kernel.
