@@ -13,3 +13,17 @@ add_subdirectory(Driver/Training)
 add_subdirectory(Emulator)
 add_subdirectory(Runtime)
 add_subdirectory(Target/ONNX)
+
+add_sparse_opt_mlir_library(SparseOptPasses InitAll.cpp
+
+  LINK_LIBS
+  SparseOptCodegenCPU
+  SparseOptCodegenCommon
+  SparseOptCodegenGPU
+  SparseOptConversion
+  SparseOptDialect
+  SparseOptFusion
+  SparseOptQuantization
+  SparseOptTraining
+  SparseOptTransforms
+)

@@ -1,5 +1,6 @@
 add_sparse_opt_mlir_library(SparseOptDriver
   Calibration.cpp
+  CommandLine.cpp
   Compile.cpp
   CompileFlags.cpp
   Outputs.cpp

@@ -4,25 +4,20 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "sparse-opt/Driver/CompileFlags.h"
+#include "sparse-opt/Driver/Compile.h"
+#include "sparse-opt/Driver/Flags.h"
 
 #include "llvm/Support/InitLLVM.h"
 
-namespace cl = llvm::cl;
+using namespace mlir::asp;
 
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
+  CompileOptions options;
+  parseCommandLine(argc, argv, "Prunes and compiles a model for sparse-run\n",
+                   {{"Compilation options", listFlags(options)}});
 
-  // LLVM's own flags would be accepted, and mean nothing here.
-  cl::ResetCommandLineParser();
-  cl::OptionCategory category("Compilation options");
-  mlir::asp::CompileFlags flags(category);
-  cl::HideUnrelatedOptions(category);
-  cl::ParseCommandLineOptions(argc, argv,
-                              "Prunes and compiles a model for sparse-run\n");
-
-  mlir::FailureOr<mlir::asp::Report> report =
-      mlir::asp::compile(flags.getOptions(), llvm::errs());
+  mlir::FailureOr<Report> report = compile(options, llvm::errs());
   if (failed(report))
     return 1;
   report->printTable(llvm::outs());

@@ -1,12 +1,1 @@
-add_sparse_opt_tool(sparse-opt sparse-opt.cpp
-  LINK_LIBS
-  SparseOptConversion
-  SparseOptCodegenCPU
-  SparseOptCodegenCommon
-  SparseOptCodegenGPU
-  SparseOptDialect
-  SparseOptTraining
-  SparseOptQuantization
-  SparseOptTransforms
-  SparseOptFusion
-)
+add_sparse_opt_tool(sparse-opt sparse-opt.cpp LINK_LIBS SparseOptPasses)

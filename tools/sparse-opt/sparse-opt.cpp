@@ -5,11 +5,14 @@
 //===----------------------------------------------------------------------===//
 
 #include "sparse-opt/InitAll.h"
+#include "sparse-opt/Version.h"
 
+#include "mlir/IR/DialectRegistry.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/InitAllPasses.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/CommandLine.h"
 
 int main(int argc, char **argv) {
   mlir::DialectRegistry registry;
@@ -18,6 +21,8 @@ int main(int argc, char **argv) {
   mlir::registerAllPasses();
   mlir::asp::registerDialects(registry);
   mlir::asp::registerPasses();
+  llvm::cl::AddExtraVersionPrinter(
+      [](llvm::raw_ostream &os) { os << SPARSE_OPT_VERSION_LINE; });
   return mlir::asMainReturnCode(
       mlir::MlirOptMain(argc, argv, "sparse-opt pass driver\n", registry));
 }

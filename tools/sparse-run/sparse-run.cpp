@@ -8,6 +8,7 @@
 #include "sparse-opt/Runtime/Error.h"
 #include "sparse-opt/Runtime/Model.h"
 #include "sparse-opt/Runtime/Safetensors.h"
+#include "sparse-opt/Version.h"
 
 #include <algorithm>
 #include <charconv>
@@ -30,6 +31,7 @@ keyed by the names of the model's inputs and outputs.
   --emulate     run a GPU model on the emulator, and print counts, not times
   --entry NAME  run this entry point (default: the only one, or main)
   --help        print this text
+  --version     print the version
 )";
 
 namespace {
@@ -39,7 +41,8 @@ struct Options {
   std::optional<int> repeat;
   bool emulate = false;
   bool profile = false;
-  bool help = false;
+  /// If set, what to print instead of running.
+  const char *answer = nullptr;
 };
 } // namespace
 
@@ -63,6 +66,7 @@ static Options parseOptions(int argc, char **argv) {
       {"emulate", no_argument, nullptr, 'e'},
       {"profile", no_argument, nullptr, 'p'},
       {"help", no_argument, nullptr, 'h'},
+      {"version", no_argument, nullptr, 'v'},
       {}};
 
   Options options;
@@ -94,7 +98,10 @@ static Options parseOptions(int argc, char **argv) {
       options.profile = true;
       break;
     case 'h':
-      options.help = true;
+      options.answer = kUsage;
+      return options;
+    case 'v':
+      options.answer = SPARSE_OPT_VERSION_LINE;
       return options;
     case ':':
       throw Error(argv[optind - 1], " needs a value");
@@ -168,8 +175,8 @@ static void run(const Options &options) {
 int main(int argc, char **argv) {
   try {
     Options options = parseOptions(argc, argv);
-    if (options.help)
-      std::fputs(kUsage, stdout);
+    if (options.answer)
+      std::fputs(options.answer, stdout);
     else
       run(options);
     return 0;

@@ -11,6 +11,7 @@
 
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
 #include "sparse-opt/Target/ONNX/ONNX.h"
+#include "sparse-opt/Version.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/IR/AsmState.h"
@@ -80,6 +81,7 @@ int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   registerAsmPrinterCLOptions();
   cl::HideUnrelatedOptions(category);
+  cl::SetVersionPrinter([](raw_ostream &os) { os << SPARSE_OPT_VERSION_LINE; });
   cl::ParseCommandLineOptions(argc, argv, "sparse-opt translation driver\n");
 
   DialectRegistry registry;

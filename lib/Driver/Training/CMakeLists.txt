@@ -7,6 +7,7 @@ add_sparse_opt_mlir_library(SparseOptTrainingDriver
   Program.cpp
   ProgressBar.cpp
   Train.cpp
+  TrainFlags.cpp
 
   LINK_LIBS
   SparseOptDriver
