@@ -9,3 +9,5 @@ add_sparse_opt_library(SparseOptCompression
   UnstructuredMasks.cpp
   WeightView.cpp
 )
+
+add_subdirectory(Solvers)

@@ -7,3 +7,10 @@ add_sparse_opt_unittest(CompressionTests
   LINK_LIBS
   SparseOptCompression
 )
+
+add_sparse_opt_unittest(SolverTests
+  ErrorFeedbackTest.cpp
+
+  LINK_LIBS
+  SparseOptSolvers
+)
