@@ -27,17 +27,25 @@ using sparse_opt::OperandFormat;
 /// About one block for each of an A100's 108 multiprocessors.
 static constexpr int64_t kMinBlocks = 96;
 
+static GPUTileAttr getTile(MLIRContext *context, int64_t features,
+                           int64_t tokens, int64_t warpFeatures,
+                           int64_t warpTokens, int64_t stages) {
+  return GPUTileAttr::get(context, features, tokens, warpFeatures, warpTokens,
+                          stages, GPUFamily::MMA, /*splits=*/1, /*cluster=*/1,
+                          /*maxTokens=*/0);
+}
+
 /// From the tile that reuses each operand most to the one that makes most
 /// blocks. A small tile has little work to hide latency behind, so it looks
 /// further ahead.
 static SmallVector<GPUTileAttr>
 getCandidateTiles(MLIRContext *context, FragmentLayout layout, StringRef chip) {
-  auto smallest = GPUTileAttr::get(context, 32, 16, 16, 16, /*stages=*/6);
+  auto smallest = getTile(context, 32, 16, 16, 16, /*stages=*/6);
   // For sm_90, ptxas expands a sparse fp8 `mma` into code that needs so many
   // registers that larger warps would spill.
   if (layout.sparse && layout.format == OperandFormat::F8E4M3 &&
       chip.starts_with("sm_90"))
-    return {GPUTileAttr::get(context, 64, 64, 32, 16, /*stages=*/4), smallest};
+    return {getTile(context, 64, 64, 32, 16, /*stages=*/4), smallest};
 
   // Sparse tensor cores outrun shared memory unless a warp takes 64x64, which
   // leaves no registers for converting operands. Dense stages leave room for
@@ -48,9 +56,9 @@ getCandidateTiles(MLIRContext *context, FragmentLayout layout, StringRef chip) {
     warpFeatures = 32;
   else if (!layout.sparse || layout.format == OperandFormat::TF32)
     warpTokens = 32;
-  return {GPUTileAttr::get(context, 128, 128, warpFeatures, warpTokens,
-                           /*stages=*/3),
-          GPUTileAttr::get(context, 64, 64, 32, 32, /*stages=*/4), smallest};
+  return {getTile(context, 128, 128, warpFeatures, warpTokens,
+                  /*stages=*/3),
+          getTile(context, 64, 64, 32, 32, /*stages=*/4), smallest};
 }
 
 /// The points of some loops, or nothing if that is known only at run time.
@@ -89,8 +97,9 @@ static GPUScheduleAttr chooseSchedule(MaskedMatmulOp op, FragmentLayout layout,
   tiles.push_back(candidates.back());
   if (isStatic)
     tiles.truncate(1);
-  return GPUScheduleAttr::get(op.getContext(), layout.sparse, kMinBlocks,
-                              tiles);
+  return GPUScheduleAttr::get(op.getContext(), layout.sparse, tiles, kMinBlocks,
+                              /*scaleDepth=*/0, /*symmetric=*/false,
+                              /*decoder=*/{});
 }
 
 static LogicalResult checkAttention(AttentionOp op) {

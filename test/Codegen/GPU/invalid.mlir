@@ -60,5 +60,5 @@ func.func @deep_attention(%x: tensor<4x264xf16>) -> tensor<4x264xf16> {
 
 // -----
 
-// expected-error @below {{2 to 8 stages, but got 1}}
+// expected-error @below {{2 to 16 stages, but got 1}}
 #tile = #asp.gpu_tile<features = 16, tokens = 16, warpFeatures = 16, warpTokens = 16, stages = 1>

@@ -16,6 +16,19 @@ using namespace mlir::asp;
 
 #include "sparse-opt/Dialect/ASP/IR/ASPEnums.cpp.inc"
 
+static ParseResult parseGPUTiles(AsmParser &parser,
+                                 SmallVector<GPUTileAttr> &tiles) {
+  return parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
+    return parser.parseCustomAttributeWithFallback(tiles.emplace_back());
+  });
+}
+
+static void printGPUTiles(AsmPrinter &printer, ArrayRef<GPUTileAttr> tiles) {
+  printer << '[';
+  printer.printStrippedAttrOrType(tiles);
+  printer << ']';
+}
+
 #define GET_ATTRDEF_CLASSES
 #include "sparse-opt/Dialect/ASP/IR/ASPAttrs.cpp.inc"
 
@@ -97,17 +110,48 @@ void PatternAttr::print(AsmPrinter &printer) const {
 LogicalResult GPUTileAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                   int64_t features, int64_t tokens,
                                   int64_t warpFeatures, int64_t warpTokens,
-                                  int64_t stages) {
-  for (int64_t size : {features, tokens, warpFeatures, warpTokens})
-    if (size < 16 || size > 256 || !llvm::isPowerOf2_64(size))
-      return emitError() << "a tile's sizes are powers of two from 16 to 256, "
-                            "but got "
-                         << size;
+                                  int64_t stages, GPUFamily family,
+                                  int64_t splits, int64_t cluster,
+                                  int64_t maxTokens) {
+  for (auto [size, least] :
+       {std::pair(features, 16), std::pair(warpFeatures, 16),
+        std::pair(tokens, 8), std::pair(warpTokens, 8)})
+    if (size < least || size > 256 || !llvm::isPowerOf2_64(size))
+      return emitError() << "a tile's sizes are powers of two from " << least
+                         << " to 256, but got " << size;
   if (warpFeatures > features || warpTokens > tokens ||
       features * tokens > 32 * warpFeatures * warpTokens)
     return emitError() << "a tile is divided among 1 to 32 warps";
-  if (stages < 2 || stages > 8)
-    return emitError() << "a tile has 2 to 8 stages, but got " << stages;
+  if (stages < 2 || stages > 16)
+    return emitError() << "a tile has 2 to 16 stages, but got " << stages;
+  if (splits < 1 || splits > 8)
+    return emitError() << "a tile has 1 to 8 splits, but got " << splits;
+  if (maxTokens < 0)
+    return emitError() << "'maxTokens' cannot be negative";
+
+  if (family == GPUFamily::WGMMA &&
+      (warpTokens != tokens || warpFeatures * tokens > 32 * 128 ||
+       !llvm::is_contained({4, 8}, features / warpFeatures)))
+    return emitError() << "a wgmma tile has 4 or 8 warps, each with all of the "
+                          "tokens and at most 4096 results";
+  if (cluster != 1 && (cluster != 2 || family != GPUFamily::WGMMA ||
+                       splits != 1 || tokens < 16))
+    return emitError() << "a cluster is two wgmma tiles of at least 16 tokens, "
+                          "without splits";
+  return success();
+}
+
+LogicalResult
+GPUScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                        bool sparse, ArrayRef<GPUTileAttr> tiles, int64_t,
+                        int64_t scaleDepth, bool, Attribute) {
+  if (tiles.empty())
+    return emitError() << "a schedule needs a tile";
+  if (!llvm::is_contained({0, 32, 64}, scaleDepth) &&
+      (sparse || scaleDepth != 16))
+    return emitError() << "'scaleDepth' is 32 or 64, or 16 if not sparse, "
+                          "but got "
+                       << scaleDepth;
   return success();
 }
 

@@ -204,21 +204,47 @@ def ASP_CPUStripsAttr : ASP_Attr<"CPUStrips", "cpu_strips"> {
   let genVerifyDecl = 1;
 }
 
+def ASP_GPUFamily : I32Enum<"GPUFamily", "family of GPU product kernels", [
+    I32EnumCase<"MMA", 0, "mma">,
+    I32EnumCase<"WGMMA", 1, "wgmma">]> {
+  let cppNamespace = "::mlir::asp";
+}
+
+def ASP_GPUFamilyParameter : EnumParameter<ASP_GPUFamily> {
+  let defaultValue = "GPUFamily::MMA";
+}
+
 def ASP_GPUTileAttr : ASP_Attr<"GPUTile", "gpu_tile"> {
   let summary = "The part of a product that one block of GPU threads computes";
   let description = [{
     A block computes `features` by `tokens` results, and each of its warps
     `warpFeatures` by `warpTokens` of those. Shared memory holds `stages` slices
     of the reduction: one in use, and the others on their way.
+
+    In the `family` `mma`, every warp both copies and multiplies. In `wgmma`,
+    which needs sm_90a, one more warp copies, and the others multiply in groups
+    of four, each warp all of the tokens. A `cluster` of such blocks takes
+    neighbouring features, and reads its activations once.
+
+    With several `splits`, that many blocks each take a part of the reduction,
+    and their sums are added in a fixed order.
+
+    `maxTokens` tells an `#asp.gpu_schedule` when to take the tile.
   }];
-  let parameters = (ins "int64_t":$features, "int64_t":$tokens,
-                        "int64_t":$warpFeatures, "int64_t":$warpTokens,
-                        "int64_t":$stages);
+  let parameters = (ins
+    "int64_t":$features, "int64_t":$tokens, "int64_t":$warpFeatures,
+    "int64_t":$warpTokens, "int64_t":$stages,
+    ASP_GPUFamilyParameter:$family,
+    DefaultValuedParameter<"int64_t", "1">:$splits,
+    DefaultValuedParameter<"int64_t", "1">:$cluster,
+    DefaultValuedParameter<"int64_t", "0">:$maxTokens);
   let assemblyFormat = "`<` struct(params) `>`";
   let extraClassDeclaration = [{
+    /// The warps that multiply.
     int64_t getNumWarps() const {
       return getFeatures() / getWarpFeatures() * getTokens() / getWarpTokens();
     }
+    bool usesWarpgroups() const { return getFamily() == GPUFamily::WGMMA; }
   }];
   let genVerifyDecl = 1;
 }
@@ -227,21 +253,34 @@ def ASP_GPUScheduleAttr : ASP_Attr<"GPUSchedule", "gpu_schedule"> {
   let summary = "How a product is computed on a GPU";
   let description = [{
     There is a kernel for each of the `tiles`. A launch takes the first tile
-    that its tokens fill more than half and that gives at least `minBlocks`
-    blocks, or else the last. A `sparse` kernel runs on sparse tensor cores.
+    that suits it, or else the last. A tile with `maxTokens` suits a launch with
+    at most that many. Any other suits one whose tokens fill more than half of
+    it, and which has at least `minBlocks` blocks.
+
+    A `sparse` kernel runs on sparse tensor cores. With a `scaleDepth`, the
+    weight is packed as 4-bit codes, and that many columns share a scale and,
+    unless it is `symmetric`, a zero point. A weight with any other packed
+    encoding is described by `decoder`.
 
     ```mlir
-    #asp.gpu_schedule<sparse = true, minBlocks = 96, tiles = [
-        <features = 64, tokens = 64, warpFeatures = 32, warpTokens = 32,
-         stages = 4>]>
+    #asp.gpu_schedule<sparse = true, tiles = [
+        <features = 64, tokens = 16, warpFeatures = 16, warpTokens = 16,
+         stages = 8, splits = 4, maxTokens = 16>,
+        <features = 256, tokens = 128, warpFeatures = 32, warpTokens = 128,
+         stages = 5, family = wgmma, cluster = 2>]>
     ```
   }];
-  let parameters = (ins "bool":$sparse, "int64_t":$minBlocks,
-                        ArrayRefParameter<"GPUTileAttr">:$tiles);
+  let parameters = (ins
+    "bool":$sparse, ArrayRefParameter<"GPUTileAttr">:$tiles,
+    DefaultValuedParameter<"int64_t", "0">:$minBlocks,
+    DefaultValuedParameter<"int64_t", "0">:$scaleDepth,
+    DefaultValuedParameter<"bool", "false">:$symmetric,
+    OptionalParameter<"Attribute">:$decoder);
   let assemblyFormat = [{
-    `<` `sparse` `=` $sparse `,` `minBlocks` `=` $minBlocks `,`
-    `tiles` `=` ` ` `[` $tiles `]` `>`
+    `<` struct($sparse, $minBlocks, $scaleDepth, $symmetric, $decoder,
+               custom<GPUTiles>($tiles)) `>`
   }];
+  let genVerifyDecl = 1;
 }
 
 #endif // SPARSE_OPT_DIALECT_ASP_IR_ASPATTRS_TD
