@@ -5,6 +5,7 @@ add_sparse_opt_library(SparseOptCompression
   PairPacking.cpp
   SpQR.cpp
   StripPacking.cpp
+  QuadMasks.cpp
   Quantizers.cpp
   UnstructuredMasks.cpp
   WeightView.cpp

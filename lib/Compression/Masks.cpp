@@ -6,6 +6,9 @@
 
 #include "sparse-opt/Compression/Masks.h"
 
+#include "GroupSize.h"
+#include "QuadMasks.h"
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -17,17 +20,6 @@ using namespace sparse_opt;
 /// The side of a tile: a multiple of `unit` at which a tile fits in the cache.
 static int64_t getTileSide(int64_t unit) {
   return std::max<int64_t>(1, 64 / unit) * unit;
-}
-
-/// Calls `function` with `size`, as a compile-time constant where it is common,
-/// so that the loops over a group unroll.
-template <typename Function>
-static void withGroupSize(unsigned size, Function function) {
-  if (size == 4)
-    return function(std::integral_constant<unsigned, 4>());
-  if (size == 8)
-    return function(std::integral_constant<unsigned, 8>());
-  function(size);
 }
 
 /// The number of entries that beat entry `index`. Counting has no branches to
@@ -179,27 +171,33 @@ static void keepBest(const double *block, unsigned kept, auto size,
 static void maskUnits(const WeightView &weight, auto height, auto size,
                       std::span<uint8_t> mask, auto choose) {
   int64_t tileHeight = getTileSide(height), width = getTileSide(size);
-  std::vector<double> magnitudes(tileHeight * width), unit(height * size);
-  std::vector<uint8_t> bits(magnitudes.size()), unitBits(unit.size());
-  std::vector<unsigned> order(unit.size());
-  for (Tile tile : weight.getTiles(tileHeight, width)) {
-    weight.loadMagnitudes(tile, width, magnitudes);
-    for (int64_t top = 0; top < tile.rows; top += height)
-      for (int64_t left = 0; left < tile.columns; left += size) {
-        for (unsigned row = 0; row < height; ++row)
-          std::copy_n(&magnitudes[(top + row) * width + left], +size,
-                      &unit[row * size]);
-        choose(unit.data(), order.data(), unitBits.data());
-        for (unsigned row = 0; row < height; ++row)
-          std::copy_n(&unitBits[row * size], +size,
-                      &bits[(top + row) * width + left]);
-      }
-    weight.storeMask(tile, width, bits, mask);
-  }
+  weight.visitTiles(tileHeight, width, [&](std::span<const Tile> tiles) {
+    std::vector<double> magnitudes(tileHeight * width), unit(height * size);
+    std::vector<uint8_t> bits(magnitudes.size()), unitBits(unit.size());
+    std::vector<unsigned> order(unit.size());
+    for (Tile tile : tiles) {
+      weight.loadMagnitudes(tile, width, magnitudes);
+      for (int64_t top = 0; top < tile.rows; top += height)
+        for (int64_t left = 0; left < tile.columns; left += size) {
+          for (unsigned row = 0; row < height; ++row)
+            std::copy_n(&magnitudes[(top + row) * width + left], +size,
+                        &unit[row * size]);
+          choose(unit.data(), order.data(), unitBits.data());
+          for (unsigned row = 0; row < height; ++row)
+            std::copy_n(&unitBits[row * size], +size,
+                        &bits[(top + row) * width + left]);
+        }
+      weight.storeMask(tile, width, bits, mask);
+    }
+  });
 }
 
 void sparse_opt::computeMask(const WeightView &weight, GroupPattern pattern,
                              MaskMethod method, std::span<uint8_t> mask) {
+  if (pattern.groupSize == 4 && method == MaskMethod::Magnitude1D)
+    return keepLargestOfFour(weight, pattern.kept, mask);
+  if (pattern.groupSize == 4 && method == MaskMethod::Best2D)
+    return keepBestOfSixteen(weight, pattern.kept, mask);
   withGroupSize(pattern.groupSize, [&](auto size) {
     auto choose = [&](const double *unit, unsigned *order, uint8_t *bits) {
       switch (method) {
@@ -220,16 +218,5 @@ void sparse_opt::computeMask(const WeightView &weight, GroupPattern pattern,
 }
 
 bool sparse_opt::hasPattern(const WeightView &weight, GroupPattern pattern) {
-  int64_t height = getTileSide(1), width = getTileSide(pattern.groupSize);
-  std::vector<double> magnitudes(height * width);
-  for (Tile tile : weight.getTiles(height, width)) {
-    weight.loadMagnitudes(tile, width, magnitudes);
-    for (int64_t first = 0; first < tile.rows * width;
-         first += pattern.groupSize)
-      if (std::count_if(magnitudes.begin() + first,
-                        magnitudes.begin() + first + pattern.groupSize,
-                        [](double value) { return value != 0; }) > pattern.kept)
-        return false;
-  }
-  return true;
+  return !weight.hasDenserGroup(pattern.kept, pattern.groupSize);
 }

@@ -9,6 +9,8 @@
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 
+#include <sys/mman.h>
+
 using namespace mlir;
 using namespace mlir::asp;
 
@@ -24,10 +26,20 @@ int64_t asp::getStorageBytes(RankedTensorType type) {
   return type.getNumElements() * getElementBytes(type.getElementType());
 }
 
+/// Faulting a weight in by small pages takes longer than computing it.
+static void preferHugePages(MutableArrayRef<char> bytes) {
+  constexpr size_t kHugePageBytes = 2 << 20;
+  void *start = bytes.data();
+  size_t size = bytes.size();
+  if (std::align(kHugePageBytes, kHugePageBytes, start, size))
+    madvise(start, llvm::alignDown(size, kHugePageBytes), MADV_HUGEPAGE);
+}
+
 ElementsAttr asp::createBlob(RankedTensorType type, StringRef name,
                              function_ref<void(MutableArrayRef<char>)> fill) {
   AsmResourceBlob blob = HeapAsmResourceBlob::allocate(
       getStorageBytes(type), alignof(std::max_align_t));
+  preferHugePages(blob.getMutableData());
   fill(blob.getMutableData());
   return DenseResourceElementsAttr::get(type, name, std::move(blob));
 }

@@ -13,6 +13,7 @@
 #include "sparse-opt/Dialect/ASP/IR/QuantizationOps.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Threading.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/GlobPattern.h"
@@ -170,7 +171,12 @@ static sparse_opt::WeightView getViewAlong(ParamOp param, ArrayRef<char> bytes,
   // Codes are widened first.
   return {std::as_bytes(std::span(bytes)),
           getFormat(type.getElementType()).value_or(FloatFormat::F32),
-          type.getShape(), axes.group, axes.feature};
+          type.getShape(),
+          axes.group,
+          axes.feature,
+          [context = param.getContext()](size_t count, const auto &task) {
+            parallelFor(context, 0, count, task);
+          }};
 }
 
 sparse_opt::WeightView Weight::getView(ArrayRef<char> bytes) const {
