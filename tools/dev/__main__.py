@@ -48,6 +48,10 @@ def offer_cuda_tools() -> None:
 def run_program(package: str, arguments: list[str]) -> None:
     packages.install("models")
     if not {"-h", "--help", "--list"} & set(arguments):
+        if package.startswith("benchmark"):
+            packages.install_peers()
+        if package == "demo.fashion_mnist":
+            packages.install_system("dataset-fashion-mnist")
         offer_cuda_tools()
         build("sparse-compile", "sparse-run", "sparse-train", "machine-limits")
     prepend_to_path(BUILD / "bin")
@@ -71,6 +75,8 @@ def main() -> bool:
             packages.install_cuda_tools()
             if options.long:
                 packages.install_cutlass()
+                packages.install_peers()
+                packages.install_system("dataset-fashion-mnist")
             return run_all(options.long)
         case "lint":
             return lint(options.paths)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that are missing, or lists them where it cannot.
+# Arguments name further packages.
 set -euo pipefail
 
 packages=(
@@ -10,6 +11,8 @@ packages=(
   ninja-build nlohmann-json3-dev openmpi-bin
   protobuf-compiler python3-venv time
 )
+# What only some commands need.
+packages+=("$@")
 
 missing=()
 for package in "${packages[@]}"; do

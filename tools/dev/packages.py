@@ -5,7 +5,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from .common import BUILD, PYTHON, VENV, DevError, prepend_to_path, say, succeeds
+from .common import BUILD, PYTHON, VENV, DevError, prepend_to_path, run, say, succeeds
 
 REQUIREMENTS = Path(__file__).with_name("requirements")
 SITE_PACKAGES = "lib/python3*/site-packages"
@@ -44,6 +44,16 @@ def install(*groups: str, dependencies: bool = True) -> None:
         and succeeds(PYTHON, "-m", "pip", "install", *flags, *missing)
     ):
         raise DevError(f"cannot install into {VENV}: {' '.join(missing)}")
+
+
+def install_system(*packages: str) -> None:
+    run("bash", Path(__file__).with_name("install-system-packages.sh"), *packages)
+
+
+def install_peers() -> None:
+    """What the long tests and the benchmarks compare with: several gigabytes."""
+    install("peers")
+    install("openvino", dependencies=False)
 
 
 def find_cuda_tool(name: str) -> Path:

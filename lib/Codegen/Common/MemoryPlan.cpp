@@ -62,14 +62,17 @@ MemoryPlan::MemoryPlan(func::FuncOp entryPoint) {
     for (Value result : call.getResults()) {
       if (outputs.contains(result) || parameters.contains(result))
         continue;
-      // Take the smallest slot that fits, or else grow the largest.
+      // Take the smallest slot that fits, or else grow the largest that does
+      // not. A small tensor in a huge slot would make the next huge one grow
+      // another.
+      constexpr double kMaxSlack = 8;
       Slot slot = {estimateBytes(result), slots.size()};
-      if (vacant.empty()) {
+      auto best = vacant.lower_bound({slot.first, 0});
+      if (best == vacant.end() || best->first > kMaxSlack * slot.first)
+        best = best == vacant.begin() ? vacant.end() : std::prev(best);
+      if (best == vacant.end()) {
         slots.emplace_back();
       } else {
-        auto best = vacant.lower_bound({slot.first, 0});
-        if (best == vacant.end())
-          --best;
         slot = {std::max(slot.first, best->first), best->second};
         vacant.erase(best);
       }
