@@ -1,7 +1,6 @@
 """Puts the built tools on the PATH, and skips slow tests unless asked."""
 
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,9 +12,6 @@ os.environ["PATH"] = os.pathsep.join([str(BUILD / "bin"), os.environ["PATH"]])
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the slow tests")
-    parser.addoption(
-        "--torch-python", default=sys.executable, help="a Python that has PyTorch"
-    )
 
 
 def pytest_collection_modifyitems(config, items):

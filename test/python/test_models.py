@@ -1,92 +1,81 @@
-"""Whole models, as PyTorch exports them, against ONNX Runtime.
+"""Whole models, as PyTorch exports them, against ONNX Runtime."""
 
-The exports need torch, transformers and onnxscript, in this Python or in the one
-that `--torch-python` names. They are kept in the build folder.
-"""
-
-import hashlib
 import re
-import subprocess
-from pathlib import Path
+import shutil
+from functools import partial
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
-from onnx import helper
 
-from conftest import BUILD
+from benchmark.models import export_missing, get_label, get_model, make_inputs
+from dev.common import TRANSFORMERS
 from gpu_harness import on_each_device
-from harness import compile_model, error, read_layers, run_model, run_onnxruntime, tool
+from harness import compile_model, error, read_layers, run_model, run_onnxruntime
 from onnx_graph import Graph
 
 pytestmark = pytest.mark.long
+needs_exporters = pytest.mark.skipif(
+    not TRANSFORMERS.exists(), reason="needs the exporters of ./dev test --long"
+)
 
-SCRIPT = Path(__file__).parent / "Inputs" / "export_model.py"
-TRANSFORMERS = ["bert", "distilbert", "roberta", "gpt2", "llama", "vit"]
-SMALL = [*TRANSFORMERS, "resnet_basic", "resnet_bottleneck"]
-EXPORTERS = ["script", "dynamo"]
-SIZES = [
-    {"batch": 2, "sequence": 7, "past": 4, "height": 40, "width": 33},
-    {"batch": 1, "sequence": 1, "past": 19, "height": 32, "width": 32},
-    {"batch": 3, "sequence": 34, "past": 0, "height": 17, "width": 72},
-]
+DECODERS = ["gpt2", "smollm2"]
+RESNETS = ["resnet18", "resnet50"]
+MODELS = ["bert-base", "distilbert", "roberta", "vit", *DECODERS, *RESNETS]
+TINY = [(name, exporter) for name in MODELS for exporter in ["script", "dynamo"]]
+# Batch, length and cached tokens.
+TEXT_SIZES = [(2, 7, 4), (1, 1, 19), (1, 34, 0)]
+IMAGE_SIZES = [(2, 33, 0), (1, 64, 0)]
 
-
-@pytest.fixture(scope="session")
-def export(pytestconfig):
-    python = pytestconfig.getoption("--torch-python")
-    folder = BUILD / "exports" / hashlib.sha256(SCRIPT.read_bytes()).hexdigest()[:12]
-
-    def get(name):
-        path = folder / f"{name}.onnx"
-        if not path.exists():
-            probe = [python, "-c", "import onnxscript, torch, transformers"]
-            if subprocess.run(probe, capture_output=True, check=False).returncode:
-                pytest.skip("needs torch, transformers and onnxscript")
-            folder.mkdir(parents=True, exist_ok=True)
-            tool(python, SCRIPT, folder, name)
-        return path
-
-    return get
+dense_and_pruned = pytest.mark.parametrize(
+    "flags", [[], ["--prune", "2:4"]], ids=["dense", "pruned"]
+)
 
 
-def draw_inputs(model, sizes):
-    """Random inputs, in which the last sample starts with padding."""
+@pytest.fixture(scope="module")
+def export_tiny():
+    export_missing(*(get_label(f"tiny-{name}", exporter) for name, exporter in TINY))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Pytest would keep gigabytes of weights."""
+    yield tmp_path
+    shutil.rmtree(tmp_path)
+
+
+def draw_inputs(name, model):
+    """Inputs of several shapes, in which the last sample starts with padding."""
     rng = np.random.default_rng(0)
-    ports = onnx.load(model, load_external_data=False).graph.input
-    past = sizes["past"] if any("past" in port.name for port in ports) else 0
-    batch, sequence = sizes["batch"], sizes["sequence"]
-    mask = np.ones((batch, past + sequence), np.int64)
-    mask[-1, :2] = mask.shape[1] <= 2
-    text = {
-        "input_ids": rng.integers(3, 96, (batch, sequence)),
-        "attention_mask": mask,
-        "position_ids": np.tile(past + np.arange(sequence), (batch, 1)),
-    }
-
-    def draw(port):
-        if port.name in text:
-            return text[port.name]
-        kind = port.type.tensor_type
-        shape = [dim.dim_value or sizes[dim.dim_param] for dim in kind.shape.dim]
-        dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type)
-        return rng.standard_normal(shape).astype(dtype)
-
-    return {port.name: draw(port) for port in ports}
+    for batch, length, past in IMAGE_SIZES if name in ["vit", *RESNETS] else TEXT_SIZES:
+        inputs = make_inputs(model, rng, batch, length, past)
+        if "attention_mask" in inputs and batch > 1:
+            inputs["attention_mask"][-1, :2] = 0
+        if name in RESNETS:
+            inputs["pixel_values"] = inputs["pixel_values"][:, :, : length - batch // 2]
+        yield inputs
 
 
 def compile_with_oracle(model, folder, *flags):
-    oracle = folder / "exported.onnx"
-    outputs = ["--export-onnx", oracle, "--keep-ir", folder / "ir"]
-    return compile_model(model, folder / "compiled", *outputs, *flags), oracle
+    """Gives the compiled folder, and ONNX Runtime's function on the same weights."""
+    oracle = model
+    if "--prune" in flags:
+        oracle = folder / "exported.onnx"
+        flags = [*flags, "--export-onnx", oracle]
+    compiled = compile_model(model, folder / "compiled", *flags)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = type(options.graph_optimization_level)(0)
+    session = onnxruntime.InferenceSession(oracle, options)
+    names = [output.name for output in session.get_outputs()]
+    return compiled, lambda x: dict(zip(names, session.run(names, x), strict=True))
 
 
-def compare(compiled, oracle, all_sizes, tolerance, *device):
-    for sizes in all_sizes:
-        inputs = draw_inputs(oracle, sizes)
-        actual = run_model(compiled, inputs, *device)
-        for name, expected in run_onnxruntime(oracle, inputs).items():
-            assert error(actual[name], expected) < tolerance, (name, sizes)
+def compare(ours, oracle, inputs, tolerance):
+    actual = ours(inputs)
+    for name, expected in oracle(inputs).items():
+        assert error(actual[name], expected) < tolerance, (name, expected.shape)
 
 
 def generate(step, inputs, count):
@@ -104,27 +93,17 @@ def generate(step, inputs, count):
     return np.concatenate(tokens, 1)
 
 
-def compare_tokens(compiled, oracle, inputs, count):
-    np.testing.assert_array_equal(
-        generate(lambda x: run_model(compiled, x), inputs, count),
-        generate(lambda x: run_onnxruntime(oracle, x), inputs, count),
-    )
-
-
-@pytest.mark.parametrize("flags", [[], ["--prune", "2:4"]], ids=["dense", "pruned"])
-@pytest.mark.parametrize("exporter", EXPORTERS)
-@pytest.mark.parametrize("name", SMALL)
-def test_two_blocks(export, tmp_path, name, exporter, flags):
-    model = export(f"{name}-{exporter}")
-    compiled, oracle = compile_with_oracle(model, tmp_path, *flags)
-    compare(compiled, oracle if flags else model, SIZES, 1e-4)
-    if name in ["gpt2", "llama"]:
-        compare_tokens(compiled, oracle, draw_inputs(model, SIZES[2]), 6)
-    if name in TRANSFORMERS:
-        raised = next((tmp_path / "ir").glob("*raised.mlir")).read_text()
-        assert raised.count("asp.attention") == 2
-        assert raised.count("asp.norm") == 5
-    if flags:
+def check_on_the_cpu(name, model, folder, *flags):
+    compiled, oracle = compile_with_oracle(model, folder, *flags)
+    ours = partial(run_model, compiled)
+    for inputs in draw_inputs(name, model):
+        compare(ours, oracle, inputs, 1e-4)
+    if name in DECODERS:
+        prompt = make_inputs(model, np.random.default_rng(1), 1, 5)
+        np.testing.assert_array_equal(
+            generate(ours, prompt, 4), generate(oracle, prompt, 4)
+        )
+    if "--prune" in flags:
         # Only a first convolution, a tied head and rotary angles may stay dense.
         layers = read_layers(compiled).values()
         for layer in layers:
@@ -133,29 +112,35 @@ def test_two_blocks(export, tmp_path, name, exporter, flags):
         assert sum(not layer["sparse_kernel"] for layer in layers) <= 2
 
 
+@needs_exporters
+@dense_and_pruned
+@pytest.mark.parametrize(("name", "exporter"), TINY)
+def test_two_blocks(export_tiny, folder, name, exporter, flags):
+    model = get_model(f"tiny-{name}", exporter)
+    check_on_the_cpu(name, model, folder, *flags, "--keep-ir", folder / "ir")
+    if name not in RESNETS:
+        raised = next((folder / "ir").glob("*raised.mlir")).read_text()
+        assert raised.count("asp.attention") == 2
+        assert raised.count("asp.norm") == 5
+
+
+@needs_exporters
 @on_each_device
-@pytest.mark.parametrize("name", SMALL)
-def test_two_blocks_on_a_gpu(export, tmp_path, name, device):
+@pytest.mark.parametrize(("name", "exporter"), TINY)
+def test_two_blocks_on_a_gpu(export_tiny, folder, name, exporter, device):
     flags = ["--prune", "2:4", "--target", "sm_80", "--precision", "f16"]
-    compiled, oracle = compile_with_oracle(export(f"{name}-script"), tmp_path, *flags)
-    compare(compiled, oracle, SIZES[:1], 1e-2, *device)
+    model = get_model(f"tiny-{name}", exporter)
+    compiled, oracle = compile_with_oracle(model, folder, *flags)
+    inputs = next(draw_inputs(name, model))
+    compare(lambda x: run_model(compiled, x, *device), oracle, inputs, 1e-2)
 
 
-def test_pretrained_resnet(export, tmp_path):
-    model = export("resnet50-script")
-    compiled, oracle = compile_with_oracle(model, tmp_path, "--prune", "2:4")
-    compare(compiled, oracle, [SIZES[1] | {"height": 224, "width": 224}], 1e-4)
-
-
-def test_pretrained_decoder(export, tmp_path):
-    model = export("smollm2-script")
-    compiled = compile_model(model, tmp_path / "compiled")
-    compare(compiled, model, SIZES[:1], 1e-4)
-    inputs = draw_inputs(model, {"batch": 1, "sequence": 5, "past": 0})
-    # "The capital of France is"
-    inputs["input_ids"][:] = [504, 3575, 282, 4649, 314]
-    inputs["attention_mask"][:] = 1
-    compare_tokens(compiled, model, inputs, 4)
+@needs_exporters
+@dense_and_pruned
+@pytest.mark.parametrize("exporter", ["script", "dynamo"])
+@pytest.mark.parametrize("name", MODELS)
+def test_pretrained(folder, name, exporter, flags):
+    check_on_the_cpu(name, get_model(name, exporter), folder, *flags)
 
 
 def test_model_over_two_gigabytes(tmp_path):

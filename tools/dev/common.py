@@ -8,6 +8,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
+# transformers needs an older tokenizers than the demo, so the two live apart.
+TRANSFORMERS = VENV / "transformers"
 NUM_JOBS = len(os.sched_getaffinity(0))
 
 

@@ -5,7 +5,17 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from .common import BUILD, PYTHON, VENV, DevError, prepend_to_path, run, say, succeeds
+from .common import (
+    BUILD,
+    PYTHON,
+    TRANSFORMERS,
+    VENV,
+    DevError,
+    prepend_to_path,
+    run,
+    say,
+    succeeds,
+)
 
 REQUIREMENTS = Path(__file__).with_name("requirements")
 SITE_PACKAGES = "lib/python3*/site-packages"
@@ -15,8 +25,8 @@ def normalize(pin: str) -> str:
     return re.sub(r"[-_.]+", "-", pin).lower()
 
 
-def find_missing(groups: tuple[str, ...]) -> list[str]:
-    folders = [str(folder) for folder in VENV.glob(SITE_PACKAGES)]
+def find_missing(groups: tuple[str, ...], apart: Path | None = None) -> list[str]:
+    folders = [str(path) for path in ([apart] if apart else VENV.glob(SITE_PACKAGES))]
     installed = {
         normalize(f"{package.name}=={package.version}")
         for package in metadata.distributions(path=folders)
@@ -30,15 +40,16 @@ def find_missing(groups: tuple[str, ...]) -> list[str]:
     ]
 
 
-def install(*groups: str, dependencies: bool = True) -> None:
-    """Installs what is missing of `requirements/<group>.txt`."""
-    missing = find_missing(groups)
+def install(*groups: str, dependencies: bool = True, apart: Path | None = None) -> None:
+    """Installs what is missing of `requirements/<group>.txt`, maybe into `apart`."""
+    missing = find_missing(groups, apart)
     if not missing:
         return
     say(f"missing Python packages, installing into .venv: {' '.join(missing)}")
     has_venv = PYTHON.exists() and (VENV / "bin" / "pip").exists()
     flags = ["--quiet", "--disable-pip-version-check", "--no-compile"]
     flags += [] if dependencies else ["--no-deps"]
+    flags += ["--upgrade", f"--target={apart}"] if apart else []
     if not (
         (has_venv or succeeds(sys.executable, "-m", "venv", "--clear", VENV))
         and succeeds(PYTHON, "-m", "pip", "install", *flags, *missing)
@@ -54,6 +65,7 @@ def install_peers() -> None:
     """What the long tests and the benchmarks compare with: several gigabytes."""
     install("peers")
     install("openvino", dependencies=False)
+    install("transformers", dependencies=False, apart=TRANSFORMERS)
 
 
 def find_cuda_tool(name: str) -> Path:
