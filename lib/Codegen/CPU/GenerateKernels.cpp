@@ -64,12 +64,13 @@ void cpu::forEachVector(CodeBuilder &b, Int count, int64_t lanes,
   });
 }
 
-void cpu::prefetch(CodeBuilder &b, Pointer first, int64_t count) {
+void cpu::prefetch(CodeBuilder &b, Pointer first, int64_t count,
+                   CacheLevel level) {
   constexpr int64_t kLineBytes = 64;
   int64_t perLine = kLineBytes / getElementBytes(first.getElementType());
   for (int64_t offset = 0; offset < count; offset += perLine)
     LLVM::Prefetch::create(b, (first + offset).getAddress(), /*rw=*/0,
-                           /*hint=*/2, /*cache=*/1);
+                           llvm::to_underlying(level), /*cache=*/1);
 }
 
 /// Runs `use` on a generator for `kernel`. `words` end with the thread count.

@@ -99,7 +99,8 @@ private:
     if (packed)
       return {getRecords(firstColumn).as(b.getF32Type()),
               /*pairStride=*/b.index(2 * schedule.getDepth()),
-              /*rowStride=*/b.index(1), /*columnStride=*/b.index(2)};
+              /*rowStride=*/b.index(1), /*columnStride=*/b.index(2),
+              /*isStream=*/true};
     StridedView view = arguments.getView(op.getWeightMutable());
     Int rowStride = getStride(view, loops.features);
     Int columnStride = getStride(view, loops.reduction);

@@ -19,6 +19,9 @@ using sparse_opt::PairLayout;
 
 /// Every instruction set shuffles cheaply within groups of four lanes.
 static constexpr int64_t kStrip = 4;
+/// How many bytes ahead packed weights are fetched. The processor's own
+/// prefetcher stops at the end of each page.
+static constexpr int64_t kWeightLookahead = 2048;
 
 PanelEmitter::PanelEmitter(CodeBuilder &builder, int64_t lanes,
                            int64_t maxVectors, Int numTokens, Int panel)
@@ -194,10 +197,10 @@ public:
                 b.floatConstant(panels.getVectorType(), 0.0));
   }
 
-  /// Applies the steps in `[begin, end)`, whose number `unroll` must divide.
-  void accumulate(Int begin, Int end, int64_t unroll,
+  /// Applies `unroll` steps for each `stride` in `[begin, end)`.
+  void accumulate(Int begin, Int end, int64_t stride, int64_t unroll,
                   function_ref<Step(Int first, int64_t offset)> getStep) {
-    sums = b.loop(begin, end, unroll, sums, [&](Int first, ValueRange carried) {
+    sums = b.loop(begin, end, stride, sums, [&](Int first, ValueRange carried) {
       Values next = carried;
       for (int64_t offset = 0; offset < unroll; ++offset)
         apply(getStep(first, offset),
@@ -264,6 +267,12 @@ void PanelEmitter::multiply(Pointer sums, Value overwrite,
                   weights.columnStride * offset)
               .load();
         };
+        if (weights.isStream && offset == 0)
+          cpu::prefetch(
+              b,
+              (first + column * weights.columnStride).as(b.getI8Type()) +
+                  kWeightLookahead,
+              1);
         Pointer row = getRow(panel, column) + offset * width;
         return SumTile::Step{{loadWeight(first), loadWeight(second)},
                              {row, row}};
@@ -272,9 +281,9 @@ void PanelEmitter::multiply(Pointer sums, Value overwrite,
       prefetch(pair);
       SumTile tile(*this, count);
       Int rest = columns % kUnroll;
-      tile.accumulate(b.index(0), columns - rest, kUnroll, getStep);
+      tile.accumulate(b.index(0), columns - rest, kUnroll, kUnroll, getStep);
       if (rest.getConstant() != 0)
-        tile.accumulate(columns - rest, columns, 1, getStep);
+        tile.accumulate(columns - rest, columns, 1, 1, getStep);
       Pointer row = getRow(sums, pair * 2);
       tile.store({row, row + width}, overwrite);
     });
@@ -307,26 +316,38 @@ void PanelEmitter::multiplySparse(Pointer sums, Value overwrite,
         return step;
       };
 
-      prefetch(pair);
-      SumTile tile(*this, count);
-      Int sharedSteps = loadIndex(
-          (trailer + offsetof(Trailer, sharedSteps)).as(b.getI16Type()));
-      tile.accumulate(b.index(0), sharedSteps, PairLayout::kStepMultiple,
-                      [&](Int first, int64_t offset) {
-                        return getStep(first, offset, true);
-                      });
-      tile.accumulate(sharedSteps, b.index(layout.getSteps()),
-                      PairLayout::kStepMultiple,
-                      [&](Int first, int64_t offset) {
-                        return getStep(first, offset, false);
-                      });
-
       Pointer window =
           getRow(sums, pair * 2 / PairLayout::kWindow * PairLayout::kWindow);
       Pointer positions = trailer + offsetof(Trailer, rows);
-      tile.store({getRow(window, loadIndex(positions)),
-                  getRow(window, loadIndex(positions + 1))},
-                 overwrite);
+      std::array<Pointer, 2> targets = {
+          getRow(window, loadIndex(positions)),
+          getRow(window, loadIndex(positions + 1))};
+      for (Pointer target : targets)
+        cpu::prefetch(b, target, count * lanes, CacheLevel::First);
+      prefetch(pair);
+
+      // Shared steps leave load ports idle, and the others need more than there
+      // are, so the two kinds take turns.
+      constexpr int64_t kUnroll = PairLayout::kStepMultiple;
+      SumTile tile(*this, count);
+      Int sharedSteps = loadIndex(
+          (trailer + offsetof(Trailer, sharedSteps)).as(b.getI16Type()));
+      tile.accumulate(
+          b.index(0), sharedSteps, kUnroll / 2, kUnroll,
+          [&](Int first, int64_t offset) {
+            constexpr int64_t kBytesPerTurn = 2 * 2 * (sizeof(float) + 1);
+            if (offset == 0)
+              cpu::prefetch(
+                  b, record + first * kBytesPerTurn + kWeightLookahead, 1);
+            bool shared = offset % 2 == 0;
+            return getStep(shared ? first : sharedSteps + first, offset / 2,
+                           shared);
+          });
+      tile.accumulate(sharedSteps * 2, b.index(layout.getSteps()), kUnroll,
+                      kUnroll, [&](Int first, int64_t offset) {
+                        return getStep(first, offset, false);
+                      });
+      tile.store(targets, overwrite);
     });
   });
 }

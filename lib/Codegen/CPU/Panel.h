@@ -29,6 +29,8 @@ struct StridedWeights {
   /// From one pair of rows to the next, and within a pair.
   Int pairStride, rowStride;
   Int columnStride;
+  /// Whether the weights lie in the order of their use.
+  bool isStream = false;
 };
 
 /// The tokens of one panel.

@@ -38,13 +38,19 @@ PixelAccess::PixelAccess(CodeBuilder &builder, const KernelArguments &arguments,
   origins = b.allocate(b.getI64Type(), width);
   b.loop(b.index(0), b.index(width), 1, [&](Int lane) {
     Int token = tokens.first + lane.min(tokens.count - 1);
-    Int origin = b.index(0);
-    for (auto [loop, coordinate] : llvm::zip_equal(
-             loops.tokens,
-             b.delinearize(token, selectLoops(sizes, loops.tokens))))
-      origin = origin + coordinate * input.strides[loop];
+    Int origin = getOffset(loops.tokens, token);
     (origins + lane).store(origin.cast(b.getI64Type()));
   });
+  if (avoidsGather(getStep()))
+    findRuns(width);
+}
+
+Int PixelAccess::getOffset(ArrayRef<unsigned> group, Int point) const {
+  Int offset = b.index(0);
+  for (auto [loop, coordinate] :
+       llvm::zip_equal(group, b.delinearize(point, selectLoops(sizes, group))))
+    offset = offset + coordinate * input.strides[loop];
+  return offset;
 }
 
 StridedView PixelAccess::getView(OpOperand &operand) const {
@@ -57,66 +63,108 @@ StridedView PixelAccess::getView(OpOperand &operand) const {
 // Input
 //===----------------------------------------------------------------------===//
 
-void PixelAccess::fillVector(Pointer panel, Int lane, Int firstColumn,
-                             Int columns,
-                             function_ref<Value(Pointer)> load) const {
+static Int loadIndex(CodeBuilder &b, Pointer address) {
+  return b.wrap(address.load()).cast(b.getIndexType());
+}
+
+Value PixelAccess::loadOrigins(Int lane) const {
+  return arith::IndexCastOp::create(b, VectorType::get(lanes, b.getIndexType()),
+                                    (origins + lane).load(lanes));
+}
+
+std::pair<Int, Int> PixelAccess::getRuns(Int lane) const {
+  return {loadIndex(b, origins + lane),
+          loadIndex(b, origins + lane + (lanes - 1)) - getStep() * (lanes - 1)};
+}
+
+void PixelAccess::findRuns(int64_t width) {
+  Type i32 = b.getI32Type();
+  inHead = b.allocate(i32, width);
+  blends = b.allocate(b.getI1Type(), width);
+  panels.forEachVector([&](Int lane) {
+    auto liesInRun = [&](Int start) -> Value {
+      return arith::CmpIOp::create(
+          b, arith::CmpIPredicate::eq, loadOrigins(lane),
+          arith::AddIOp::create(b, b.splat(start, lanes),
+                                b.laneOffsets(lanes, getStep())));
+    };
+    auto [head, tail] = getRuns(lane);
+    Value isHead = liesInRun(head);
+    Value isCovered = vector::ReductionOp::create(
+        b, vector::CombiningKind::AND,
+        arith::OrIOp::create(b, isHead, liesInRun(tail)));
+    // Neither run may reach beyond the other's pixels.
+    Value isInside =
+        arith::CmpIOp::create(b, arith::CmpIPredicate::sle, head, tail);
+    (inHead + lane)
+        .store(arith::ExtSIOp::create(b, VectorType::get(lanes, i32), isHead));
+    (blends + lane).store(arith::AndIOp::create(b, isCovered, isInside));
+  });
+}
+
+Pointer PixelAccess::listColumns(Int firstColumn, Int columns) const {
+  Pointer offsets = b.allocate(
+      b.getI64Type(), cast<CPUScheduleAttr>(op.getScheduleAttr()).getDepth());
   ArrayRef<unsigned> kernelLoops = ArrayRef(loops.reduction).drop_back();
   unsigned channelLoop = loops.reduction.back();
   Int channels = sizes[channelLoop], end = firstColumn + columns;
   b.loop(firstColumn / channels, end.ceilDiv(channels), 1, [&](Int tap) {
-    Pointer source = input.at(
-        kernelLoops, b.delinearize(tap, selectLoops(sizes, kernelLoops)));
-    Int start = tap * channels;
-    b.loop(start.max(firstColumn), (start + channels).min(end), 1,
-           [&](Int column) {
-             Value pixels =
-                 load(source + (column - start) * input.strides[channelLoop]);
-             panels.store(panels.getRow(panel, column - firstColumn) + lane,
-                          b.castFloat(pixels, b.getF32Type()));
-           });
+    Int corner = getOffset(kernelLoops, tap), start = tap * channels;
+    b.loop(
+        start.max(firstColumn), (start + channels).min(end), 1,
+        [&](Int column) {
+          Int offset = corner + (column - start) * input.strides[channelLoop];
+          (offsets + (column - firstColumn)).store(offset.cast(b.getI64Type()));
+        });
   });
+  return offsets;
 }
 
 void PixelAccess::pack(Pointer panel, Int firstColumn, Int columns) const {
-  Int step = input.strides[loops.tokens.back()];
-  panels.forEachVector([&](Int lane) {
-    Value offsets =
-        arith::IndexCastOp::create(b, VectorType::get(lanes, b.getIndexType()),
-                                   (origins + lane).load(lanes));
-    auto gather = [&] {
-      fillVector(panel, lane, firstColumn, columns,
-                 [&](Pointer row) { return row.gather(offsets); });
-    };
-    if (!avoidsGather(step))
-      return gather();
-
-    // Most vectors lie in at most two rows of the image. They blend a run that
-    // starts at their first pixel with one that ends at their last.
-    auto getOrigin = [&](int64_t index) {
-      return b.wrap((origins + lane + index).load()).cast(b.getIndexType());
-    };
-    Int head = getOrigin(0), last = getOrigin(lanes - 1);
-    Int span = step * (lanes - 1), tail = last - span;
-    auto liesInRun = [&](Int start) -> Value {
-      return arith::CmpIOp::create(
-          b, arith::CmpIPredicate::eq, offsets,
-          arith::AddIOp::create(b, b.splat(start, lanes),
-                                b.laneOffsets(lanes, step)));
-    };
-    Value inHead = liesInRun(head);
-    Value isCovered = vector::ReductionOp::create(
-        b, vector::CombiningKind::AND,
-        arith::OrIOp::create(b, inHead, liesInRun(tail)));
-    Value blends = arith::AndIOp::create(b, isCovered, head + span < last + 1);
-    b.when(blends, [&] {
-      fillVector(panel, lane, firstColumn, columns, [&](Pointer row) {
-        return arith::SelectOp::create(
-            b, inHead, loadLanes(b, row + head, step, {.lanes = lanes}),
-            loadLanes(b, row + tail, step, {.lanes = lanes}));
+  // A band of rows is filled before its lines of the input leave the cache.
+  constexpr int64_t kBand = 16;
+  Pointer offsets = listColumns(firstColumn, columns);
+  b.loop(b.index(0), columns, kBand, [&](Int band) {
+    panels.forEachVector([&](Int lane) {
+      fillVector(lane, [&](function_ref<Value(Pointer)> load) {
+        b.loop(band, (band + kBand).min(columns), 1, [&](Int column) {
+          Value pixels = load(input.data + loadIndex(b, offsets + column));
+          panels.store(panels.getRow(panel, column) + lane,
+                       b.castFloat(pixels, b.getF32Type()));
+        });
       });
     });
-    b.when(b.wrap(blends).equals(0), gather);
   });
+}
+
+void PixelAccess::fillVector(Int lane, function_ref<void(Loader)> fill) const {
+  auto gather = [&] {
+    Value offsets = loadOrigins(lane);
+    fill([&](Pointer row) { return row.gather(offsets); });
+  };
+  if (!avoidsGather(getStep()))
+    return gather();
+
+  auto loadRun = [&](Pointer start) {
+    return loadLanes(b, start, getStep(), {.lanes = lanes});
+  };
+  auto [head, tail] = getRuns(lane);
+  Value isInRuns = (blends + lane).load();
+  b.when(isInRuns, [&] {
+    b.when(head.equals(tail),
+           [&] { fill([&](Pointer row) { return loadRun(row + head); }); });
+    b.when(head < tail, [&] {
+      Value signs = (inHead + lane).load(lanes);
+      Value isHead = arith::CmpIOp::create(
+          b, arith::CmpIPredicate::slt, signs,
+          arith::ConstantOp::create(b, b.getZeroAttr(signs.getType())));
+      fill([&](Pointer row) {
+        return arith::SelectOp::create(b, isHead, loadRun(row + head),
+                                       loadRun(row + tail));
+      });
+    });
+  });
+  b.when(b.wrap(isInRuns).equals(0), gather);
 }
 
 //===----------------------------------------------------------------------===//

@@ -34,10 +34,24 @@ public:
 
 private:
   StridedView getView(OpOperand &operand) const;
-  /// Fills the vector at `lane` of each row with what `load` makes of the
-  /// address that the row has for the first pixel of the input.
-  void fillVector(Pointer panel, Int lane, Int firstColumn, Int columns,
-                  function_ref<Value(Pointer)> load) const;
+  /// The offset in the input of a point of some loops, in row-major order.
+  Int getOffset(ArrayRef<unsigned> group, Int point) const;
+  /// From one pixel of a row of the result to the next, in the input.
+  Int getStep() const { return input.strides[loops.tokens.back()]; }
+  Value loadOrigins(Int lane) const;
+
+  /// Most vectors lie in at most two rows of the image. They blend a run that
+  /// starts at their first pixel with one that ends at their last.
+  std::pair<Int, Int> getRuns(Int lane) const;
+  void findRuns(int64_t width);
+
+  /// The offset in the input that each of `columns` has at the first pixel.
+  Pointer listColumns(Int firstColumn, Int columns) const;
+  /// Gives a vector of pixels, from the address of a column's first pixel.
+  using Loader = function_ref<Value(Pointer)>;
+  /// Calls `fill` with the fastest loader that suits the vector at `lane`.
+  void fillVector(Int lane, function_ref<void(Loader)> fill) const;
+
   /// The last token loops, along which the result and all extras are evenly
   /// spaced.
   ArrayRef<unsigned> getRunLoops() const;
@@ -52,6 +66,9 @@ private:
   StridedView input;
   /// Where each lane's window starts in the input.
   Pointer origins;
+  /// Whether each lane is in its vector's first run and, at a vector's first
+  /// lane, whether the two runs cover it.
+  Pointer inHead, blends;
 };
 
 } // namespace mlir::asp::cpu

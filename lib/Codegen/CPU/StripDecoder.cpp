@@ -122,13 +122,17 @@ public:
         Pointer block = (blocks + token * getBlockBytes()).as(b.getF32Type());
         Value activations =
             layout.sparse
-                ? unit.pickFloats(block + step.first * 2 + step.offset / 2 * 4,
+                ? unit.pickFloats(block + (step.first + step.offset) / 2 * 4,
                                   step.positions)
                 : unit.repeat(block + step.first + step.offset, 1);
         sum = vector::FMAOp::create(b, weights, activations, sum);
       }
     };
-    return forEachStep(record, sums.size() > kFewTokens ? 2 : 8, sums, apply);
+    // Two steps pick from the same activations, if registers can hold them.
+    int64_t unroll = sums.size() <= kFewTokens       ? 8
+                     : sums.size() <= 2 * kFewTokens ? 2
+                                                     : 1;
+    return forEachStep(record, unroll, sums, apply);
   }
 };
 

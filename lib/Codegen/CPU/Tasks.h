@@ -70,8 +70,12 @@ Values forEachVector(CodeBuilder &b, Int count, int64_t lanes,
 void forEachVector(CodeBuilder &b, Int count, int64_t lanes,
                    function_ref<void(Int, Value)> body);
 
+/// The values are LLVM's localities.
+enum class CacheLevel { First = 3, Second = 2 };
+
 /// Starts to fetch `count` elements into the cache. They need not exist.
-void prefetch(CodeBuilder &b, Pointer first, int64_t count);
+void prefetch(CodeBuilder &b, Pointer first, int64_t count,
+              CacheLevel level = CacheLevel::Second);
 
 /// Resolves a pass's `lanes` option, or reports that it is invalid.
 FailureOr<int64_t> getVectorLanes(Location loc, unsigned option);

@@ -163,10 +163,27 @@ Value Pointer::gather(Value offsets, Value mask) const {
   return convertStorage(*builder, loaded, elementType);
 }
 
+/// How many lanes `mask` enables, if they are known to be just the first ones.
+static int64_t getConstantPrefix(Value mask) {
+  DenseIntElementsAttr constant;
+  if (!mask || !matchPattern(mask, m_Constant(&constant)))
+    return 0;
+  auto lanes = constant.getValues<bool>();
+  return std::is_sorted(lanes.begin(), lanes.end(), std::greater())
+             ? llvm::count(lanes, true)
+             : 0;
+}
+
 void Pointer::store(Value value, Value mask, unsigned alignment) const {
   value = convertStorage(*builder, value, getStorageType(elementType));
   if (alignment == 0)
     alignment = getElementBytes(elementType);
+  // Some processors take a dozen cycles over a masked store.
+  if (int64_t count = getConstantPrefix(mask)) {
+    value = vector::ShuffleOp::create(*builder, value, value,
+                                      llvm::to_vector(llvm::seq(count)));
+    mask = {};
+  }
   if (mask)
     LLVM::MaskedStoreOp::create(*builder, value, address, mask, alignment);
   else

@@ -111,9 +111,9 @@ private:
   }
 
   /// Padding and concatenation select an element where a condition holds, and
-  /// elsewhere index any element. Where it holds for all lanes, they are
-  /// neighbours and need no gather. Masking the load by the condition would
-  /// cover the borders too, but LLVM 22 miscompiles that for x86.
+  /// elsewhere index any element. So neighbours do for all lanes, with no
+  /// gather, unless they run off the buffer. Masking the load by the condition
+  /// would cover that too, but LLVM 22 miscompiles it for x86.
   Value emitLoad(tensor::ExtractOp op, const Buffer &buffer) {
     Value guard;
     Values indices;
@@ -136,34 +136,54 @@ private:
         scf::YieldOp::create(b, b.splat(emitLoad(buffer, at), position.lanes));
       };
     };
-    return scf::IfOp::create(b, holdsInAllLanes(guard), yieldLoad(indices),
+    Value isSafe = holdsInAllLanes(guard);
+    if (Access run = locate(buffer, indices); !run.offsets) {
+      Int last = run.first + run.laneStride * (position.lanes - 1);
+      auto isInside = [&](Int offset) -> Value {
+        return arith::CmpIOp::create(b, arith::CmpIPredicate::ult, offset,
+                                     b.product(buffer.sizes));
+      };
+      isSafe = arith::AndIOp::create(b, isInside(run.first), isInside(last));
+    }
+    return scf::IfOp::create(b, isSafe, yieldLoad(indices),
                              yieldLoad(lookup(op.getIndices())))
         .getResult(0);
   }
 
-  Value emitLoad(const Buffer &buffer, ValueRange indices) {
-    Pointer address = buffer.data;
-    Int laneStride = b.index(0);
+  /// Lane `i` is at `first + i * laneStride`, plus any `offsets[i]`.
+  struct Access {
+    Int first, laneStride;
     Value offsets;
-    auto addOffsets = [&](Value more) {
-      offsets = offsets ? arith::AddIOp::create(b, offsets, more) : more;
-    };
+  };
+
+  Access locate(const Buffer &buffer, ValueRange indices) {
+    Access access = {b.index(0), b.index(0)};
     for (auto [index, stride] :
          llvm::zip_equal(indices, arguments.getStrides(buffer))) {
       if (!isVector(index)) {
-        address = address + b.wrap(index) * stride;
+        access.first = access.first + b.wrap(index) * stride;
       } else if (auto ramp = ramps.find(index); ramp != ramps.end()) {
-        address = address + ramp->second * stride;
-        laneStride = laneStride + stride;
+        access.first = access.first + ramp->second * stride;
+        access.laneStride = access.laneStride + stride;
       } else {
-        addOffsets(
-            arith::MulIOp::create(b, index, b.splat(stride, position.lanes)));
+        Value more =
+            arith::MulIOp::create(b, index, b.splat(stride, position.lanes));
+        access.offsets = access.offsets
+                             ? arith::AddIOp::create(b, access.offsets, more)
+                             : more;
       }
     }
+    return access;
+  }
+
+  Value emitLoad(const Buffer &buffer, ValueRange indices) {
+    auto [first, laneStride, offsets] = locate(buffer, indices);
     if (!offsets)
-      return loadLanes(b, address, laneStride, position);
-    addOffsets(b.laneOffsets(position.lanes, laneStride));
-    return address.gather(offsets, position.mask);
+      return loadLanes(b, buffer.data + first, laneStride, position);
+    return (buffer.data + first)
+        .gather(arith::AddIOp::create(
+                    b, offsets, b.laneOffsets(position.lanes, laneStride)),
+                position.mask);
   }
 
   Value holdsInAllLanes(Value condition) {
