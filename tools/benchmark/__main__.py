@@ -1,7 +1,8 @@
-"""Times compiled models beside ONNX Runtime on the same weights."""
+"""Times compiled models beside ONNX Runtime and OpenVINO on the same weights."""
 
 import argparse
 import re
+import statistics
 import sys
 import tempfile
 from fnmatch import fnmatch
@@ -15,15 +16,24 @@ from .chart import draw_chart
 from .runners import compare, execute, measure_interpreter_mib
 from .workloads import Workload, list_workloads
 
-ROW = "{:<38}{:>8}{:>10}{:>10}{:>9}{:>12}{:>7}{:>9}{:>10}{:>10}{:>9}"
+ROW = "{:<40}{:>8}{:>10}{:>10}{:>10}{:>9}{:>12}{:>7}{:>9}{:>10}{:>10}{:>9}"
 HEADINGS = (
-    *("workload", "threads", "ours ms", "peer ms", "speed-up", "range", "limit"),
+    *(
+        "workload",
+        "threads",
+        "ours ms",
+        "ORT ms",
+        "OV ms",
+        "speed-up",
+        "range",
+        "limit",
+    ),
     *("error", "ours MiB", "peer MiB", "compile"),
 )
 LEGEND = """
-speed-up  the median over the rounds of the peer's time over ours, and its range
+speed-up  the median over the rounds of the faster peer's time over ours, and its range
 limit     the share reached of what this machine's f32 arithmetic and memory allow
-MiB       peak resident memory; the peer's is net of {:.0f} MiB for Python and imports
+MiB       peak resident memory; the peer is ONNX Runtime, less {:.0f} MiB for Python
 compile   includes writing the pruned ONNX file"""
 
 
@@ -50,7 +60,8 @@ def parse_options() -> argparse.Namespace:
 def describe_machine() -> str:
     name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = name[1] if name else "an unnamed processor"
-    return f"ONNX Runtime {metadata.version('onnxruntime')} on {processor}"
+    versions = map(metadata.version, ("onnxruntime", "openvino"))
+    return "ONNX Runtime {} and OpenVINO {} on {}".format(*versions, processor)
 
 
 @cache
@@ -76,20 +87,21 @@ def measure(
         model = workload.compile(folder, random)
         inputs = workload.make_inputs(random)
         for threads in options.threads:
-            result = compare(model, inputs, threads, options.rounds, options.seconds)
+            turns = options.rounds, options.seconds
+            result = compare(model, inputs, threads, *turns, others=[model.openvino])
             milliseconds = result.ours.milliseconds / workload.copies
             limit = get_least_milliseconds(workload, threads) / milliseconds
             row = ROW.format(
                 workload.name,
                 threads,
                 f"{milliseconds:.3f}",
-                f"{result.peer.milliseconds / workload.copies:.3f}",
+                *(f"{p.milliseconds / workload.copies:.3f}" for p in result.peers),
                 f"{result.speedup:.2f}x",
                 f"{min(result.speedups):.2f}-{max(result.speedups):.2f}",
                 f"{limit:.0%}" if limit else "-",
                 f"{result.error:.0e}",
                 f"{result.ours.peak_mib:.0f}",
-                f"{result.peer.peak_mib - interpreter_mib:.0f}",
+                f"{result.peers[0].peak_mib - interpreter_mib:.0f}",
                 f"{model.seconds:.1f} s",
             )
             print(row)
@@ -113,8 +125,15 @@ def main() -> None:
     print(f"{title}\n\n{ROW.format(*HEADINGS)}")
     interpreter_mib = measure_interpreter_mib()
     speedups: dict[str, float] = {}
+    groups: dict[str, list[float]] = {}
     for workload in workloads:
-        speedups |= measure(workload, options, interpreter_mib)
+        measured = measure(workload, options, interpreter_mib)
+        speedups |= measured
+        groups.setdefault(workload.group, []).extend(measured.values())
+    print()
+    for group, values in groups.items():
+        mean = statistics.geometric_mean(values)
+        print(f"{group}: geometric mean {mean:.2f}x, least {min(values):.2f}x")
     print(LEGEND.format(interpreter_mib))
     if options.chart:
         options.chart.write_text(draw_chart(title, speedups))

@@ -35,6 +35,12 @@ class Linear:
         return f"{self.kind}-{self.label}-{self.tokens}x{self.outputs}x{self.inputs}"
 
     @property
+    def group(self) -> str:
+        """The workloads whose speed-ups are averaged."""
+        tokens = "at most" if self.tokens <= MAX_ROTATED_TOKENS else "over"
+        return f"{self.kind}-*, {tokens} {MAX_ROTATED_TOKENS} tokens"
+
+    @property
     def flops(self) -> float:
         """The f32 operations."""
         return self.tokens * self.outputs * self.inputs

@@ -88,7 +88,7 @@ class Int4Linear(Linear):
     """`MatMulNBits` on groups of 128, with activations rounded to 8 bits."""
 
     weight_bits = 4
-    group = 128
+    block_size = 128
 
     @property
     def kind(self) -> str:
@@ -103,7 +103,7 @@ class Int4Linear(Linear):
     ) -> None:
         codes = (draw_sparse_codes(self.outputs, self.inputs, 4, random) + 8).view("u1")
         pairs = codes[:, ::2] | codes[:, 1::2] << 4
-        blocks = pairs.reshape(self.outputs, -1, self.group // 2)
+        blocks = pairs.reshape(self.outputs, -1, self.block_size // 2)
         scales = random.random(blocks.shape[:2], np.float32).ravel()
         operands = [
             "x",
@@ -119,7 +119,7 @@ class Int4Linear(Linear):
                 K=self.inputs,
                 N=self.outputs,
                 bits=4,
-                block_size=self.group,
+                block_size=self.block_size,
                 accuracy_level=4,
             )
         )

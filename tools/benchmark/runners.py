@@ -77,6 +77,12 @@ class Compiled:
     # What our results are checked against, if not the peer.
     oracle: Command | None = None
     tolerance: float = TOLERANCE
+    # The file for OpenVINO, if not the peer's.
+    for_openvino: Path | None = None
+
+    @property
+    def openvino(self) -> Command:
+        return [*PEER, "--openvino", self.for_openvino or self.peer[-1]]
 
 
 def compile_model(model: Path, folder: Path, *flags: str | Path) -> Compiled:
@@ -116,8 +122,13 @@ class Side:
 @dataclass
 class Comparison:
     ours: Side
-    peer: Side
+    # ONNX Runtime, and then any others.
+    peers: list[Side]
     error: float
+
+    @property
+    def peer(self) -> Side:
+        return min(self.peers, key=lambda side: side.milliseconds)
 
     @property
     def speedups(self) -> list[float]:
@@ -129,23 +140,34 @@ class Comparison:
 
 
 def compare(
-    model: Compiled, inputs: Tensors, threads: int, rounds: int, turn_seconds: float
+    model: Compiled,
+    inputs: Tensors,
+    threads: int,
+    rounds: int,
+    turn_seconds: float,
+    others: Sequence[Command] = (),
 ) -> Comparison:
     """Checks our result, then times the sides in turns so that they share noise."""
-    commands = [model.ours, model.peer]
-    first = [run(command, inputs, threads) for command in commands]
-    oracle = run(model.oracle, inputs, threads) if model.oracle else first[1]
-    error = get_error(first[0].outputs, oracle.outputs)
+    first = run(model.ours, inputs, threads, repeat=2)
+    repeat = max(MIN_REPEATS, round(1000 * turn_seconds / first.milliseconds))
+
+    def start(command: Command) -> Side:
+        result = run(command, inputs, threads, repeat)
+        return Side(result.outputs, [result.milliseconds], result.peak_mib)
+
+    peer = start(model.peer)
+    oracle = run(model.oracle, inputs, threads) if model.oracle else peer
+    error = get_error(first.outputs, oracle.outputs)
     if not error <= model.tolerance:
         sys.exit(f"wrong result: the error against ONNX Runtime is {error:.1e}")
 
-    repeat = max(MIN_REPEATS, round(1000 * turn_seconds / first[1].milliseconds))
-    ours, peer = (Side(result.outputs, [], result.peak_mib) for result in first)
-    turns = [(ours, model.ours), (peer, model.peer)]
-    for _ in range(rounds):
+    ours = start(model.ours)
+    peers = [peer, *map(start, others)]
+    turns = list(zip([ours, *peers], [model.ours, model.peer, *others], strict=True))
+    for _ in range(rounds - 1):
+        turns.reverse()
         for side, command in turns:
             result = run(command, inputs, threads, repeat)
             side.rounds.append(result.milliseconds)
             side.peak_mib = max(side.peak_mib, result.peak_mib)
-        turns.reverse()
-    return Comparison(ours, peer, error)
+    return Comparison(ours, peers, error)

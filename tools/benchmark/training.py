@@ -18,7 +18,7 @@ from safetensors.numpy import save_file
 
 from .runners import TOLERANCE, Command, Tensors, execute
 from .training_peer import MLP_LAYERS
-from .workloads import MiniLM, fetch_minilm
+from .workloads import fetch_minilm
 
 PEER: Command = [sys.executable, Path(__file__).with_name("training_peer.py")]
 PRUNE = ["--prune=2:4", "--method=mask_2d_best"]
@@ -61,10 +61,13 @@ def make_mlp(folder: Path, steps: int, random: np.random.Generator) -> Task:
 
 def make_minilm(folder: Path, steps: int, random: np.random.Generator) -> Task:
     batch = 8
-    workload = MiniLM(steps * batch)
-    data = workload.make_inputs(random)
-    shape = (workload.batch, workload.length, 384)
-    data["labels"] = random.standard_normal(shape, np.float32)
+    ids = random.integers(30522, size=(steps * batch, 128))
+    data: Tensors = {
+        "input_ids": ids,
+        "attention_mask": np.ones_like(ids),
+        "token_type_ids": np.zeros_like(ids),
+    }
+    data["labels"] = random.standard_normal((*ids.shape, 384), np.float32)
     return Task(fetch_minilm("onnx/model.onnx"), data, batch, ["torch"])
 
 
