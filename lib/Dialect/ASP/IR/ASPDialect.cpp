@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Bytecode.h"
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
 #include "sparse-opt/Dialect/ASP/IR/PackOp.h"
 #include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
@@ -42,7 +43,7 @@ void ASPDialect::initialize() {
 #include "sparse-opt/Dialect/ASP/IR/TrainingOps.cpp.inc"
       >();
   registerQuantizationOps();
-  addInterfaces<ASPInlinerInterface>();
+  addInterfaces<ASPBytecodeInterface, ASPInlinerInterface>();
 }
 
 Operation *ASPDialect::materializeConstant(OpBuilder &builder, Attribute value,

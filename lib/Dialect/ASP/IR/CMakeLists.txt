@@ -2,6 +2,7 @@ add_sparse_opt_mlir_library(SparseOptDialect
   ASPAttrs.cpp
   ASPDialect.cpp
   Blobs.cpp
+  Bytecode.cpp
   ComputeOps.cpp
   Encodings.cpp
   PackOp.cpp
