@@ -26,7 +26,7 @@ using StatisticsBytes = std::array<uint8_t, sizeof(Statistics)>;
 static_assert(std::endian::native == std::endian::little);
 static_assert(sizeof(Outlier) == sizeof(int32_t));
 
-Tile Matrix::getTile(int64_t band, int64_t index) const {
+Tile EncodedMatrix::getTile(int64_t band, int64_t index) const {
   Tile tile;
   StatisticsBytes bytes;
   int64_t first = (band * countTiles(columns) + index) * kTileSize;
@@ -48,7 +48,7 @@ Tile Matrix::getTile(int64_t band, int64_t index) const {
   return tile;
 }
 
-void Matrix::setTile(int64_t band, int64_t index, const Tile &tile) {
+void EncodedMatrix::setTile(int64_t band, int64_t index, const Tile &tile) {
   auto bytes = std::bit_cast<StatisticsBytes>(
       Statistics{static_cast<_Float16>(tile.scales.scale),
                  static_cast<_Float16>(tile.zeros.scale),
@@ -71,8 +71,16 @@ void Matrix::setTile(int64_t band, int64_t index, const Tile &tile) {
   }
 }
 
+std::span<const Outlier> EncodedMatrix::getOutliers(int64_t row, int64_t first,
+                                                    int64_t count) const {
+  auto find = [all = getOutliers(row)](int64_t column) {
+    return std::ranges::lower_bound(all, column, {}, &Outlier::column);
+  };
+  return {find(first), find(first + count)};
+}
+
 /// Decodes the rows of one band, in the tiles' order of columns.
-static void decodeBand(const Matrix &matrix, int64_t band,
+static void decodeBand(const EncodedMatrix &matrix, int64_t band,
                        std::vector<float> &values) {
   int64_t stride = countTiles(matrix.columns) * kTileSize;
   values.resize(kTileSize * stride);
@@ -94,7 +102,7 @@ static void decodeBand(const Matrix &matrix, int64_t band,
     }
 }
 
-std::vector<float> Matrix::decode() const {
+std::vector<float> EncodedMatrix::decode() const {
   std::vector<float> values(rows * columns), band;
   int64_t stride = countTiles(columns) * kTileSize;
   for (int64_t row = 0; row < rows; ++row) {
@@ -107,7 +115,7 @@ std::vector<float> Matrix::decode() const {
   return values;
 }
 
-bool Matrix::isFinite() const {
+bool EncodedMatrix::isFinite() const {
   std::vector<float> values;
   for (int64_t band = 0; band < countTiles(rows); ++band) {
     decodeBand(*this, band, values);
@@ -157,7 +165,8 @@ Fault spqr::checkOrder(std::span<const uint16_t> order) {
 }
 
 Fault spqr::readOutliers(std::span<const int32_t> offsets,
-                         std::span<const Outlier> entries, Matrix &matrix) {
+                         std::span<const Outlier> entries,
+                         EncodedMatrix &matrix) {
   int64_t count = std::ssize(offsets) - 1, bands = countTiles(matrix.rows);
   if (count != matrix.rows && count != bands)
     return "has " + std::to_string(count + 1) + " row offsets, but needs " +

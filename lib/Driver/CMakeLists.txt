@@ -6,7 +6,9 @@ add_sparse_opt_mlir_library(SparseOptDriver
   Outputs.cpp
   ReplaceWeights.cpp
   Report.cpp
+  SpQRCheckpoint.cpp
   StageRunner.cpp
+  WeightFiles.cpp
   WriteModel.cpp
 
   LINK_LIBS

@@ -9,6 +9,7 @@
 #include "Calibration.h"
 #include "Files.h"
 #include "Outputs.h"
+#include "SpQRCheckpoint.h"
 #include "StageRunner.h"
 #include "TrainingHook.h"
 #include "sparse-opt/Codegen/CPU/Passes.h"
@@ -72,6 +73,9 @@ void asp::checkOptions(const CompileOptions &options) {
     throw Error(options.calibration.empty() ? "--quantize-rule"
                                             : "--calibration",
                 " needs --quantize");
+  if (options.exportSpQR && options.quantize && options.quantize != "spqr")
+    throw Error("--export-spqr cannot write layers of --quantize ",
+                *options.quantize);
   if (options.exportONNX && !isONNX(options))
     throw Error("--export-onnx needs an ONNX model to start from");
 }
@@ -111,6 +115,18 @@ static void buildRaising(OpPassManager &manager) {
   manager.addPass(createInlinerPass());
   manager.addPass(createRaiseMatmulsPass());
   manager.addPass(createRaiseLayersPass());
+}
+
+static LogicalResult readSpQRLayers(ModuleOp module, StageRunner &stages,
+                                    const fs::path &weights) {
+  std::optional<SpQRCheckpoint> checkpoint = SpQRCheckpoint::open(weights);
+  if (!checkpoint)
+    return success();
+  return stages.runStep("encoded",
+                        "The model with the SpQR layers of --weights.", [&] {
+                          checkpoint->replaceLayers(module);
+                          return success();
+                        });
 }
 
 static void buildPruning(OpPassManager &manager,
@@ -202,7 +218,9 @@ static FailureOr<Report> compileIn(MLIRContext &context,
 
   StageRunner stages(*module, outputs.getIRFolder());
   if (failed(describeEntryPoints(*module)) ||
-      failed(stages.run("raised", buildRaising)))
+      failed(stages.run("raised", buildRaising)) ||
+      (options.weights &&
+       failed(readSpQRLayers(*module, stages, *options.weights))))
     return failure();
   if (failed(stages.run("pruned", [&](OpPassManager &manager) {
         buildPruning(manager, options);
@@ -226,6 +244,9 @@ static FailureOr<Report> compileIn(MLIRContext &context,
     if (failed(exported))
       return failure();
   }
+
+  if (outputs.getSpQRFolder())
+    writeSpQRCheckpoint(*module, options.weights, *outputs.getSpQRFolder());
 
   if ((contains<DequantizeOp>(*module) || contains<QuantizeOp>(*module)) &&
       failed(stages.run("folded", buildFolding)))

@@ -36,6 +36,8 @@ std::vector<Flag> asp::listFlags(CompileOptions &options) {
        "Take parameters from a safetensors file or a Hugging Face folder"},
       {"export-onnx", "file", &options.exportONNX,
        "Also write the ONNX model with its new weights"},
+      {"export-spqr", "dir", &options.exportSpQR,
+       "Also write an SpQR model as a Hugging Face folder"},
       {"keep-ir", "dir", &options.keepIR,
        "Save the IR of each stage, and any PTX"},
   };

@@ -64,6 +64,15 @@ Outputs::Outputs(const CompileOptions &options, AtomicOutput::Kind kind)
 
   if (options.keepIR)
     irFolder = stage("--keep-ir", *options.keepIR).value_or(*options.keepIR);
+  if (options.exportSpQR) {
+    spqrFolder = stage("--export-spqr", *options.exportSpQR);
+    if (spqrFolder)
+      fs::create_directories(*spqrFolder);
+    else
+      spqrFolder =
+          spqr.emplace(*options.exportSpQR, AtomicOutput::Kind::NewFolder)
+              .getPath();
+  }
   if (options.exportONNX) {
     onnxFile = stage("--export-onnx", *options.exportONNX);
     if (onnxFile)
@@ -84,6 +93,8 @@ fs::path Outputs::getONNXDataFile() const {
 
 void Outputs::commit() {
   model.commit();
+  if (spqr)
+    spqr->commit();
   if (onnxData && fs::exists(onnxData->getPath()))
     onnxData->commit();
   if (onnx)

@@ -17,8 +17,8 @@ inline constexpr char kReportFile[] = "report.json";
 /// Throws if replacing the output `folder` would destroy `input`.
 void requireOutside(const std::string &input, const std::string &folder);
 
-/// The places where a compilation writes. The compiled model and the exported
-/// ONNX file reach their destinations only on `commit`. Kept IR appears as it
+/// The places where a compilation writes. The compiled model and the
+/// exports reach their destinations only on `commit`. Kept IR appears as it
 /// is made, to explain a failure too, unless it belongs in the model's folder.
 /// Failures throw `sparse_opt::Error`.
 class Outputs {
@@ -33,6 +33,9 @@ public:
   }
   /// Where the ONNX file's external data goes, if it needs any.
   std::filesystem::path getONNXDataFile() const;
+  const std::optional<std::filesystem::path> &getSpQRFolder() const {
+    return spqrFolder;
+  }
   const std::optional<std::filesystem::path> &getIRFolder() const {
     return irFolder;
   }
@@ -41,9 +44,9 @@ public:
 
 private:
   sparse_opt::AtomicOutput model;
-  /// Absent if the ONNX file is part of the model's folder.
-  std::optional<sparse_opt::AtomicOutput> onnx, onnxData;
-  std::optional<std::filesystem::path> onnxFile, irFolder;
+  /// Absent for an export that is part of the model's folder.
+  std::optional<sparse_opt::AtomicOutput> onnx, onnxData, spqr;
+  std::optional<std::filesystem::path> onnxFile, spqrFolder, irFolder;
 };
 
 } // namespace mlir::asp

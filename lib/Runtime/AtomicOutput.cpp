@@ -99,6 +99,8 @@ void AtomicOutput::checkReplaceable() const {
     throw Error("cannot write ", destination, ": it is not a folder");
   if (kind == Kind::TrainedFolder && isUnfinishedTraining(destination))
     return;
+  if (kind == Kind::NewFolder && !fs::is_empty(destination))
+    throw Error("refusing to replace ", destination, ": it is not empty");
   if (!fs::is_empty(destination) && !isCompiledModel(destination))
     throw Error("refusing to replace ", destination,
                 ": it is not empty and not a compiled model");

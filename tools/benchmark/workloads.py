@@ -11,6 +11,7 @@ from huggingface_hub import hf_hub_download
 from .layers import DenseLinear, Linear
 from .networks import Network, list_networks
 from .quantized import Int4Linear, Int8Linear
+from .spqr import SpQRLinear
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
@@ -51,6 +52,8 @@ def list_workloads(seed: int, num_random: int) -> Iterator[Workload]:
     yield Int8Linear("bert-up", *REAL_LAYERS["bert-up"], signed_peer=True)
     for label in ("bert-up", "llama-decode"):
         yield Int4Linear(label, *REAL_LAYERS[label])
+    yield SpQRLinear("llama-decode", *REAL_LAYERS["llama-decode"])
+    yield SpQRLinear("llama-prefill", 128, 4096, 4096)
 
     random = np.random.default_rng(seed)
 

@@ -57,6 +57,8 @@ public:
   /// the inverse of the damped statistics, scaled to a mean diagonal of one.
   /// Changing an entry by e costs (e / d)², once later columns have moved.
   std::span<const float> getPivots() const { return pivots; }
+  /// U itself. Fixing position i moves position j by -U(i, j) times e / d.
+  ConstBlock getFactor() const { return upper.all(); }
 
   /// Overwrites `column`, which holds the current values at `position`, with
   /// their final ones. `weight` is in the order of the sweep, and its columns

@@ -83,7 +83,7 @@ struct Outlier {
 
 /// A matrix with a row for each output feature. Tiles and outliers see column
 /// `order[j]` as their column `j`. Partial tiles are padded.
-struct Matrix {
+struct EncodedMatrix {
   int64_t rows = 0, columns = 0;
   /// One for each group, tile after tile in row-major order.
   std::vector<uint64_t> words;
@@ -106,6 +106,10 @@ struct Matrix {
                                        rowOffsets[row + 1] - rowOffsets[row]);
   }
 
+  /// Those of a row's outliers that lie in `count` columns from `first`.
+  std::span<const Outlier> getOutliers(int64_t row, int64_t first,
+                                       int64_t count) const;
+
   /// All values in row-major order, with the columns back in their places.
   std::vector<float> decode() const;
 
@@ -113,7 +117,7 @@ struct Matrix {
   bool isFinite() const;
 };
 
-/// Why some arrays cannot be part of a `Matrix`, if they cannot.
+/// Why some arrays cannot be part of a `EncodedMatrix`, if they cannot.
 using Fault = std::optional<std::string>;
 
 Fault checkOutliers(std::span<const int32_t> rowOffsets,
@@ -124,7 +128,7 @@ Fault checkOrder(std::span<const uint16_t> order);
 /// or PTCSR, which interleaves the rows of each band. The number of `offsets`
 /// tells which.
 Fault readOutliers(std::span<const int32_t> offsets,
-                   std::span<const Outlier> entries, Matrix &matrix);
+                   std::span<const Outlier> entries, EncodedMatrix &matrix);
 
 } // namespace sparse_opt::spqr
 

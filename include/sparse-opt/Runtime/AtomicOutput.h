@@ -16,8 +16,9 @@ namespace sparse_opt {
 /// it is removed, and whatever was at the destination stays as it was.
 class AtomicOutput {
 public:
-  /// A `TrainedFolder` may also replace a folder with just a checkpoint.
-  enum class Kind { File, ModelFolder, TrainedFolder };
+  /// A `TrainedFolder` may also replace a folder with just a checkpoint. A
+  /// `NewFolder` replaces only an empty one.
+  enum class Kind { File, ModelFolder, TrainedFolder, NewFolder };
 
   /// Makes room to write in, a folder included. Throws `Error` if it cannot,
   /// or if the destination holds something that must not be replaced: a thing

@@ -12,6 +12,7 @@ add_sparse_opt_mlir_library(SparseOptCodegenCPU
   Product.cpp
   ScatterAdd.cpp
   Schedule.cpp
+  SpQR.cpp
   StripDecoder.cpp
   Strips.cpp
   SampledMatmul.cpp

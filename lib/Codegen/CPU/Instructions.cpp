@@ -191,6 +191,11 @@ Value VectorUnit::pickFloats(Pointer table, Value indices) const {
 // Dot products
 //===----------------------------------------------------------------------===//
 
+static Value addNeighbours(CodeBuilder &b, Value terms) {
+  auto halves = vector::DeinterleaveOp::create(b, terms);
+  return arith::AddIOp::create(b, halves.getRes1(), halves.getRes2());
+}
+
 Value VectorUnit::dotByWidening(Value sums, Value lhs, Value rhs) const {
   auto widenBytes = [&](Value bytes, bool isSigned) -> Value {
     Type type = cast<VectorType>(bytes.getType()).clone(b.getI32Type());
@@ -198,14 +203,11 @@ Value VectorUnit::dotByWidening(Value sums, Value lhs, Value rhs) const {
       return arith::ExtSIOp::create(b, type, bytes);
     return arith::ExtUIOp::create(b, type, bytes);
   };
-  auto addNeighbours = [&](Value terms) {
-    auto halves = vector::DeinterleaveOp::create(b, terms);
-    return arith::AddIOp::create(b, halves.getRes1(), halves.getRes2());
-  };
   Value products = arith::MulIOp::create(
       b, widenBytes(lhs, getByteProduct(instructions) == ByteProduct::Signed),
       widenBytes(rhs, true));
-  return arith::AddIOp::create(b, sums, addNeighbours(addNeighbours(products)));
+  return arith::AddIOp::create(b, sums,
+                               addNeighbours(b, addNeighbours(b, products)));
 }
 
 Value VectorUnit::multiplyPairs(Value lhs, Value rhs) const {
@@ -237,6 +239,19 @@ Value VectorUnit::dotShort(Value sums, Value lhs, Value rhs) const {
 Value VectorUnit::widen(Value sums) const {
   if (!sumsPairs())
     return sums;
-  return call(lanes == 8 ? "x86.avx2.pmadd.wd" : "x86.avx512.pmaddw.d.512",
-              b.getI32Type(), {sums, constant(b.getI16Type(), 1)});
+  return dotHalves(constant(b.getI32Type(), 0), sums,
+                   constant(b.getI16Type(), 1));
+}
+
+Value VectorUnit::dotHalves(Value sums, Value lhs, Value rhs) const {
+  if (isX86())
+    return b.createOrFold<arith::AddIOp>(
+        call(lanes == 8 ? "x86.avx2.pmadd.wd" : "x86.avx512.pmaddw.d.512",
+             b.getI32Type(), {lhs, rhs}),
+        sums);
+  auto type = VectorType::get(2 * lanes, b.getI32Type());
+  Value products =
+      arith::MulIOp::create(b, arith::ExtSIOp::create(b, type, lhs),
+                            arith::ExtSIOp::create(b, type, rhs));
+  return arith::AddIOp::create(b, sums, addNeighbours(b, products));
 }

@@ -66,6 +66,9 @@ public:
   Value dotShort(Value sums, Value lhs, Value rhs) const;
   Value widen(Value sums) const;
 
+  /// Adds to each `i32` of `sums` the two products of the `i16`s in its lane.
+  Value dotHalves(Value sums, Value lhs, Value rhs) const;
+
 private:
   bool isX86() const;
   /// Whether dot products go through 16-bit sums of pairs.

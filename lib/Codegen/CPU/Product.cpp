@@ -140,6 +140,8 @@ cpu::createGenerator(MaskedMatmulOp op, const TaskGenerator::Context &context) {
   if (auto panels = dyn_cast<CPUScheduleAttr>(op.getScheduleAttr()))
     return createPanelGenerator(op, panels, context);
   auto strips = cast<CPUStripsAttr>(op.getScheduleAttr());
+  if (strips.getWeights().isInteger(3))
+    return createSpQRGenerator(op, strips, context);
   if (strips.getOtherwise())
     return std::make_unique<ChoosingGenerator>(op, strips, context);
   return createStripGenerator(op, strips, context);

@@ -71,6 +71,11 @@ std::unique_ptr<ProductGenerator>
 createStripGenerator(MaskedMatmulOp op, CPUStripsAttr schedule,
                      const TaskGenerator::Context &context);
 
+/// The same for an SpQR weight.
+std::unique_ptr<ProductGenerator>
+createSpQRGenerator(MaskedMatmulOp op, CPUStripsAttr schedule,
+                    const TaskGenerator::Context &context);
+
 } // namespace mlir::asp::cpu
 
 #endif // SPARSE_OPT_LIB_CODEGEN_CPU_PRODUCT_H

@@ -11,6 +11,7 @@
 #include "TrainingKernels.h"
 #include "sparse-opt/Codegen/CPU/Passes.h"
 #include "sparse-opt/Codegen/Common/Weights.h"
+#include "sparse-opt/Compression/SpQRStrips.h"
 #include "sparse-opt/Dialect/ASP/IR/Windows.h"
 #include "sparse-opt/Runtime/ABI.h"
 
@@ -203,6 +204,27 @@ static KernelChoice describe(CPUStripsAttr schedule) {
   return {schedule, name, schedule.getSparse(), schedule.getGroup() != 0};
 }
 
+static void scheduleSpQR(MaskedMatmulOp op, WeightPacker &packer,
+                         VectorTarget target) {
+  namespace spqr = sparse_opt::spqr;
+  // More tokens share the work of decoding, but crowd the first-level cache.
+  constexpr int64_t kTokens = 16;
+  int64_t tokens = getStaticSize(op, op.classifyLoops().tokens);
+  tokens = ShapedType::isDynamic(tokens)
+               ? kTokens
+               : std::clamp<int64_t>(tokens, 1, kTokens);
+  Builder builder(op.getContext());
+  auto schedule = builder.getAttr<CPUStripsAttr>(
+      target.instructions, target.lanes, tokens, spqr::StripLayout::kSliceDepth,
+      builder.getIntegerType(spqr::kBits), /*sparse=*/false, /*group=*/0,
+      /*zeroPoints=*/false, /*otherwise=*/Attribute());
+  packer.applySpQR(op,
+                   {schedule,
+                    llvm::formatv("cpu spqr {0}x{1}", target.lanes, tokens),
+                    /*sparse=*/false, /*decodes=*/true},
+                   spqr::packStrips);
+}
+
 //===----------------------------------------------------------------------===//
 // The pass
 //===----------------------------------------------------------------------===//
@@ -227,6 +249,10 @@ struct ScheduleCPUKernelsPass
                 op, choosePanels(op, /*frozen=*/true, target->lanes), symbols);
           if (op.getSchedule())
             return success();
+          if (packer.getSpQR(op)) {
+            scheduleSpQR(op, packer, *target);
+            return success();
+          }
           auto apply = [&](auto schedule) {
             return packer.apply(op, describe(schedule),
                                 [&](const WeightMatrix &matrix) {

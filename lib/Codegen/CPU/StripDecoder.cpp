@@ -46,6 +46,37 @@ static Value asLeftOperand(CodeBuilder &b, Value bytes, ByteProduct product) {
   return withConstant<arith::XOrIOp>(b, bytes, -128);
 }
 
+RoundedVector cpu::roundToIntegers(CodeBuilder &b, Value activations,
+                                   IntegerType codeType) {
+  Type f32 = b.getF32Type();
+  Value values = b.castFloat(activations, f32);
+  auto type = cast<VectorType>(values.getType());
+  auto getBits = [&](Value floats) {
+    return arith::BitcastOp::create(b, type.clone(b.getI32Type()), floats);
+  };
+
+  // Magnitudes order as their bits do, and a NaN is the largest.
+  Value largest =
+      vector::ReductionOp::create(b, vector::CombiningKind::MAXSI,
+                                  getBits(math::AbsFOp::create(b, values)));
+  Value scale = arith::MaximumFOp::create(
+      b,
+      arith::DivFOp::create(
+          b, arith::BitcastOp::create(b, f32, largest),
+          b.floatConstant(
+              f32, static_cast<double>(llvm::maxIntN(codeType.getWidth())))),
+      b.floatConstant(f32, std::numeric_limits<float>::min()));
+
+  // Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
+  Value inverse = arith::DivFOp::create(b, b.floatConstant(f32, 1), scale);
+  Value rounded =
+      vector::FMAOp::create(b, values, b.splat(inverse, type.getNumElements()),
+                            b.floatConstant(type, 0x1.8p23));
+  Value codes =
+      arith::TruncIOp::create(b, type.clone(codeType), getBits(rounded));
+  return {codes, scale};
+}
+
 Values StripDecoder::forEachStep(
     Pointer run, int64_t unroll, ValueRange sums,
     function_ref<void(const Step &, MutableArrayRef<Value>)> apply) const {
@@ -224,31 +255,8 @@ public:
   }
 
   void prepare(Pointer block, Value activations) const override {
-    Type f32 = b.getF32Type();
-    Value values = b.castFloat(activations, f32);
-    auto type = cast<VectorType>(values.getType());
-    auto getBits = [&](Value floats) {
-      return arith::BitcastOp::create(b, type.clone(b.getI32Type()), floats);
-    };
-
-    // Magnitudes order as their bits do, and a NaN is the largest.
-    Value largest =
-        vector::ReductionOp::create(b, vector::CombiningKind::MAXSI,
-                                    getBits(math::AbsFOp::create(b, values)));
-    Value scale = arith::MaximumFOp::create(
-        b,
-        arith::DivFOp::create(b, arith::BitcastOp::create(b, f32, largest),
-                              b.floatConstant(f32, 127)),
-        b.floatConstant(f32, std::numeric_limits<float>::min()));
-    (block + getBlockDepth()).as(f32).store(scale);
-
-    // Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
-    Value inverse = arith::DivFOp::create(b, b.floatConstant(f32, 1), scale);
-    Value rounded =
-        vector::FMAOp::create(b, values, b.splat(inverse, getBlockDepth()),
-                              b.floatConstant(type, 0x1.8p23));
-    Value codes =
-        arith::TruncIOp::create(b, type.clone(b.getI8Type()), getBits(rounded));
+    auto [codes, scale] = roundToIntegers(b, activations, b.getI8Type());
+    (block + getBlockDepth()).as(b.getF32Type()).store(scale);
     block.store(asLeftOperand(b, codes, product));
   }
 

@@ -11,6 +11,15 @@
 
 namespace mlir::asp::cpu {
 
+struct RoundedVector {
+  Value codes, scale;
+};
+
+/// Rounds floats to integers of at most 16 bits, with one `f32` scale. That is
+/// finite only if all of them are.
+RoundedVector roundToIntegers(CodeBuilder &b, Value activations,
+                              IntegerType codeType);
+
 /// The part of a strip kernel that depends on the type of the weights. It lays
 /// activations out in blocks, and applies one record of weights to them.
 ///

@@ -17,6 +17,7 @@ add_sparse_opt_mlir_library(SparseOptCodegenCommon
   LINK_LIBS
   SparseOptCompression
   SparseOptDialect
+  SparseOptTransforms
 )
 set_source_files_properties(SharedLibrary.cpp PROPERTIES
   COMPILE_DEFINITIONS SPARSE_OPT_LLVM_TOOLS_DIR="${LLVM_TOOLS_BINARY_DIR}")

@@ -8,6 +8,8 @@
 
 #include "sparse-opt/Compression/Masks.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Dialect/ASP/IR/SpQR.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Access.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -31,6 +33,14 @@ GroupQuantizedAttr WeightPacker::getGroupQuantized(MaskedMatmulOp op) {
   if (!encoding ||
       op.classifyLoops().reduction !=
           ArrayRef(op.getWeightMap().getDimPosition(encoding.getDim())))
+    return {};
+  return encoding;
+}
+
+SpQRAttr WeightPacker::getSpQR(MaskedMatmulOp op) {
+  ParamOp param = getFrozenParam(op.getWeight(), symbols);
+  auto encoding = param ? dyn_cast<SpQRAttr>(param.getValue()) : SpQRAttr();
+  if (!encoding || op.getMask() || getLinearInputDim(op) != encoding.getDim())
     return {};
   return encoding;
 }
@@ -165,6 +175,69 @@ static void recordChoice(ParamOp weight, MaskedMatmulOp op,
 LogicalResult WeightPacker::apply(
     MaskedMatmulOp op, const KernelChoice &choice,
     function_ref<std::vector<char>(const WeightMatrix &)> pack) {
+  return replaceWeight(op, choice, [&](ParamOp weight, ParamOp mask) {
+    return packBatches(op, weight, mask, getGroupQuantized(op), choice.sparse,
+                       pack);
+  });
+}
+
+void WeightPacker::applySpQR(
+    MaskedMatmulOp op, const KernelChoice &choice,
+    function_ref<std::vector<char>(const sparse_opt::spqr::EncodedMatrix &)>
+        pack) {
+  SpQRAttr encoding = getSpQR(op);
+  if (encoding.getOrder())
+    gatherInput(op, encoding.getOrder());
+  (void)replaceWeight(op, choice, [&](ParamOp, ParamOp) {
+    // Layers share a kernel only if their weights have one type, so the size
+    // should not show the exact number of outliers.
+    constexpr int64_t kWeightsPerSpareByte = 64;
+    std::vector<char> bytes = pack(getMatrix(encoding));
+    bytes.resize(llvm::alignTo(
+        bytes.size(), llvm::divideCeil(encoding.getType().getNumElements(),
+                                       kWeightsPerSpareByte)));
+    return bytes;
+  });
+}
+
+void WeightPacker::gatherInput(MaskedMatmulOp op, ElementsAttr order) {
+  ParamOp &param = packed[order];
+  if (!param) {
+    ParamOp weight = getFrozenParam(op.getWeight(), symbols);
+    param = declare(weight, (weight.getSymName() + ".order").str(), order);
+  }
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  Access input = Access::getIdentity(op.getInput());
+  unsigned dim = *op.getInputMap().getResultPosition(
+      builder.getAffineDimExpr(op.classifyLoops().reduction.front()));
+  Access columns = {ReadOp::create(builder, param), input.map.getSubMap(dim)};
+  Access output =
+      createEmpty(builder, input, input.map, input.getType().getElementType());
+  op.getInputMutable().assign(
+      createGeneric(builder, columns, output, [&](ValueRange elements) {
+        SmallVector<Value> indices;
+        for (unsigned loop : llvm::seq(input.map.getNumDims()))
+          indices.push_back(
+              loop == dim ? arith::IndexCastUIOp::create(
+                                builder, builder.getIndexType(), elements[0])
+                                .getResult()
+                          : linalg::IndexOp::create(builder, loop).getResult());
+        return tensor::ExtractOp::create(builder, input.tensor, indices);
+      }).tensor);
+}
+
+ParamOp WeightPacker::declare(ParamOp weight, StringRef name,
+                              ElementsAttr value) {
+  OpBuilder detached(module.getContext());
+  auto param = ParamOp::create(detached, weight.getLoc(), name, value);
+  symbols.getSymbolTable(module).insert(param,
+                                        std::next(weight->getIterator()));
+  return param;
+}
+
+LogicalResult WeightPacker::replaceWeight(
+    MaskedMatmulOp op, const KernelChoice &choice,
+    function_ref<FailureOr<std::vector<char>>(ParamOp, ParamOp)> pack) {
   op.setScheduleAttr(choice.schedule);
   if (!isFrozen(op))
     return success();
@@ -182,8 +255,7 @@ LogicalResult WeightPacker::apply(
            {op.getInputMap(), op.getWeightMap(), op.getResultMap()}),
        choice.schedule})];
   if (!param) {
-    FailureOr<std::vector<char>> bytes = packBatches(
-        op, weight, mask, getGroupQuantized(op), choice.sparse, pack);
+    FailureOr<std::vector<char>> bytes = pack(weight, mask);
     if (failed(bytes))
       return failure();
     std::string name = (weight.getSymName() + ".packed").str();
@@ -193,10 +265,7 @@ LogicalResult WeightPacker::apply(
         createBlob(type, name, [&](MutableArrayRef<char> blob) {
           llvm::copy(*bytes, blob.begin());
         });
-    OpBuilder detached(op.getContext());
-    param = ParamOp::create(detached, weight.getLoc(), name, value);
-    symbols.getSymbolTable(module).insert(param,
-                                          std::next(weight->getIterator()));
+    param = declare(weight, name, value);
   }
 
   op.setMask({});

@@ -57,6 +57,9 @@ static LogicalResult convertElements(ArrayRef<char> source, FloatType from,
 
 FailureOr<ElementsAttr> asp::roundWeight(ParamOp param, ElementsAttr value,
                                          FloatType type) {
+  // Its values are those of `f16`, so none can overflow.
+  if (auto encoding = dyn_cast<SpQRAttr>(value))
+    return encoding.withElementType(type);
   SmallVector<char> storage;
   ArrayRef<char> source = getBytes(value, storage);
   bool fits = true;

@@ -5,6 +5,7 @@ find_library(LAPACKE_LIBRARY lapacke REQUIRED)
 add_sparse_opt_library(SparseOptSolvers
   ErrorFeedback.cpp
   Matrix.cpp
+  SpQRQuantizer.cpp
 
   LINK_LIBS
   SparseOptCompression

@@ -103,8 +103,8 @@ static LogicalResult writeParams(ModuleOp module, onnx::GraphProto &graph,
   SymbolTable symbols(module);
   SmallVector<std::pair<ParamOp, onnx::TensorProto *>> matches;
   for (ParamOp param : module.getOps<ParamOp>()) {
-    // An encoded weight was imported so, and nothing changes it.
-    if (written.contains(param) || isa<WeightEncodingAttr>(param.getValue()))
+    // A weight in groups was imported so, and nothing changes it.
+    if (written.contains(param) || isa<GroupQuantizedAttr>(param.getValue()))
       continue;
     StringRef name = param.getSourceName().value_or(param.getSymName());
     if (numDefinitions.lookup(name) > 1)
@@ -205,7 +205,7 @@ LogicalResult asp::exportONNX(ModuleOp module, StringRef sourcePath,
   int64_t totalBytes = 0;
   for (ParamOp param : module.getOps<ParamOp>())
     if (isa<FloatType>(param.getTensorType().getElementType()) &&
-        !isa<WeightEncodingAttr>(param.getValue()))
+        !isa<GroupQuantizedAttr>(param.getValue()))
       totalBytes += getStorageBytes(param.getTensorType());
   if (totalBytes > kMaxModelBytes && dataPath.empty())
     return emitTooLarge(emitError);

@@ -15,7 +15,7 @@
 
 // -----
 
-// expected-error @below {{'weights' must be f32, i8 or i4, but got 'f16'}}
+// expected-error @below {{'weights' must be f32, i8, i4 or i3, but got 'f16'}}
 #schedule = #asp.cpu_strips<instructions = avx2, lanes = 8, tokens = 1, depth = 64, weights = f16, sparse = true>
 
 // -----

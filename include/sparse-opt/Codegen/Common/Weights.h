@@ -11,6 +11,10 @@
 
 #include <vector>
 
+namespace sparse_opt::spqr {
+struct EncodedMatrix;
+} // namespace sparse_opt::spqr
+
 namespace mlir::asp {
 
 /// A weight as a row-major matrix with a row for each output feature. Masked
@@ -62,6 +66,8 @@ public:
   /// The encoding of a frozen weight whose groups run along the reduction, or
   /// null. A kernel may ignore it, since packers get the decoded values too.
   GroupQuantizedAttr getGroupQuantized(MaskedMatmulOp op);
+  /// Likewise for an SpQR weight with no mask, which `applySpQR` can pack.
+  SpQRAttr getSpQR(MaskedMatmulOp op);
 
   /// Sets the schedule. A frozen weight also records the choice, and it and its
   /// mask are replaced by a parameter with the `#asp.packed` encoding: the
@@ -70,8 +76,20 @@ public:
   LogicalResult
   apply(MaskedMatmulOp op, const KernelChoice &choice,
         function_ref<std::vector<char>(const WeightMatrix &)> pack);
+  /// The same without decoding. `pack` may ignore the order of the columns,
+  /// since the input is gathered into that order first.
+  void applySpQR(
+      MaskedMatmulOp op, const KernelChoice &choice,
+      function_ref<std::vector<char>(const sparse_opt::spqr::EncodedMatrix &)>
+          pack);
 
 private:
+  LogicalResult replaceWeight(
+      MaskedMatmulOp op, const KernelChoice &choice,
+      function_ref<FailureOr<std::vector<char>>(ParamOp, ParamOp)> pack);
+  ParamOp declare(ParamOp weight, StringRef name, ElementsAttr value);
+  void gatherInput(MaskedMatmulOp op, ElementsAttr order);
+
   ModuleOp module;
   SymbolTableCollection symbols;
   /// Products that share a weight, a mask, a map and a schedule share a copy.

@@ -186,8 +186,8 @@ CPUStripsAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                       Attribute otherwise) {
   constexpr int64_t kRun = 32;
   if (!weights.isF32() && !weights.isSignlessInteger(8) &&
-      !weights.isSignlessInteger(4))
-    return emitError() << "'weights' must be f32, i8 or i4, but got "
+      !weights.isSignlessInteger(4) && !weights.isSignlessInteger(3))
+    return emitError() << "'weights' must be f32, i8, i4 or i3, but got "
                        << weights;
   if (group < 0 || group % kRun != 0 || (group != 0) != weights.isInteger(4))
     return emitError()

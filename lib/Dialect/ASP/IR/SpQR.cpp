@@ -7,12 +7,30 @@
 #include "sparse-opt/Dialect/ASP/IR/SpQR.h"
 
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Dialect/ASP/IR/Windows.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::asp;
 namespace spqr = sparse_opt::spqr;
+
+std::optional<int64_t>
+asp::getLinearInputDim(ArrayRef<MaskedMatmulOp> products) {
+  std::optional<int64_t> common;
+  for (MaskedMatmulOp op : products) {
+    MatmulLoops loops = op.classifyLoops();
+    if (isConvolution(op) || !loops.batch.empty() ||
+        loops.features.size() != 1 || loops.reduction.size() != 1)
+      return std::nullopt;
+    int64_t dim =
+        op.getWeightMap().getDimPosition(1) == loops.reduction.front();
+    if (common && common != dim)
+      return std::nullopt;
+    common = dim;
+  }
+  return common;
+}
 
 template <typename T>
 static std::vector<T> getArray(ElementsAttr component) {
@@ -25,7 +43,7 @@ static std::vector<T> getArray(ElementsAttr component) {
   return array;
 }
 
-spqr::Matrix asp::getMatrix(SpQRAttr encoding) {
+spqr::EncodedMatrix asp::getMatrix(SpQRAttr encoding) {
   return {encoding.getNumRows(),
           encoding.getNumColumns(),
           getArray<uint64_t>(encoding.getWords()),
@@ -35,7 +53,7 @@ spqr::Matrix asp::getMatrix(SpQRAttr encoding) {
 }
 
 SpQRAttr asp::createSpQR(RankedTensorType type, int64_t dim,
-                         const spqr::Matrix &matrix, StringRef name) {
+                         const spqr::EncodedMatrix &matrix, StringRef name) {
   auto create = [&]<typename T>(const std::vector<T> &array,
                                 StringRef suffix) -> ElementsAttr {
     auto arrayType = RankedTensorType::get(
@@ -72,7 +90,7 @@ LogicalResult SpQRAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                        << spqr::kMaxColumns << " columns";
 
   std::tuple<StringRef, ElementsAttr, int64_t, unsigned> expectations[] = {
-      {"words", words, spqr::Matrix::countWords(rows, columns), 64},
+      {"words", words, spqr::EncodedMatrix::countWords(rows, columns), 64},
       {"rowOffsets", rowOffsets, rows + 1, 32},
       {"outliers", outliers, outliers.getNumElements(), 32},
       {"order", order, columns, 16}};

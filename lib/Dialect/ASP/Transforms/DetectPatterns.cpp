@@ -34,6 +34,8 @@ static std::optional<std::string> detectPattern(Weight &weight) {
 
   if (weight.param.getIsMutable())
     return "it is mutable and was not pruned";
+  if (isa<SpQRAttr>(weight.param.getValue()))
+    return "SpQR keeps every weight";
   if (auto obstacle = weight.findObstacle(kCandidates[0].groupSize))
     return obstacle;
   SmallVector<char> storage;
