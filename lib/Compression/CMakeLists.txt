@@ -4,6 +4,7 @@ add_sparse_opt_library(SparseOptCompression
   Observers.cpp
   PairPacking.cpp
   SpQR.cpp
+  SpQRQuantizer.cpp
   SpQRStrips.cpp
   StripPacking.cpp
   QuadMasks.cpp

@@ -6,29 +6,10 @@
 
 #include "sparse-opt/Compression/SpQRStrips.h"
 
-#include <cstring>
+#include "Bytes.h"
 
 using namespace sparse_opt;
 using namespace sparse_opt::spqr;
-
-template <typename T>
-static void append(std::vector<char> &bytes, const std::vector<T> &values) {
-  const auto *first = reinterpret_cast<const char *>(values.data());
-  bytes.insert(bytes.end(), first, first + values.size() * sizeof(T));
-}
-
-static void putCode(StripLayout::Record &record, int64_t row, int64_t column,
-                    unsigned code) {
-  constexpr auto kShifts = StripLayout::kStepShifts;
-  int64_t step = column / 2, half = column % 2;
-  if (step + 1 < StripLayout::kSteps) {
-    record.codes[step / kShifts.size()][row][half] |=
-        code << kShifts[step % kShifts.size()];
-    return;
-  }
-  for (int bit = 0; bit < kBits; ++bit)
-    record.codes[bit][row][half] |= (code >> bit & 1) << StripLayout::kSpareBit;
-}
 
 /// Appends the block with the tiles `[first, end)` of a band.
 static void appendBlock(std::vector<char> &bytes, const EncodedMatrix &matrix,
@@ -47,12 +28,16 @@ static void appendBlock(std::vector<char> &bytes, const EncodedMatrix &matrix,
       const Group &group = tile.groups[row];
       record.groupCodes[row] |= (group.scaleCode | group.zeroCode << kBits)
                                 << (2 * kBits * side);
+      CodePairs pairs = {};
       for (int64_t column = 0; column < kTileSize; ++column)
-        putCode(record, row, side * kTileSize + column, group.codes[column]);
+        pairs.put((side * kTileSize + column) / 2, column % 2,
+                  group.codes[column]);
+      for (int word = 0; word < kBits; ++word)
+        record.codes[word][row] |= pairs.words[word];
     }
   }
-  append(bytes, statistics);
-  append(bytes, records);
+  appendBytes(bytes, statistics);
+  appendBytes(bytes, records);
 }
 
 /// Rows take turns, so that an update of a sum seldom waits for the last one.
@@ -89,7 +74,7 @@ std::vector<char> spqr::packStrips(const EncodedMatrix &matrix) {
       appendOutliers(outliers, matrix, band, column);
       index.push_back(static_cast<int32_t>(outliers.size()));
     }
-  append(bytes, index);
-  append(bytes, outliers);
+  appendBytes(bytes, index);
+  appendBytes(bytes, outliers);
   return bytes;
 }

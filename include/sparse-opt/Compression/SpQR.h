@@ -117,6 +117,25 @@ struct EncodedMatrix {
   bool isFinite() const;
 };
 
+/// How kernels hold 16 pairs of codes, with the first of each in the low half
+/// of a word and the second in the high half. A half has five codes and a spare
+/// bit. The spare bits of the three words make up the last pair.
+struct CodePairs {
+  static constexpr int64_t kSize = 16, kPerWord = 5;
+  static constexpr std::array<int, kPerWord> kShifts = {0, 3, 6, 9, 13};
+  static constexpr int kSpareBit = 12;
+
+  void put(int64_t pair, int64_t half, uint32_t code) {
+    if (pair + 1 < kSize)
+      words[pair / kPerWord] |= code << (16 * half + kShifts[pair % kPerWord]);
+    else
+      for (int bit = 0; bit < kBits; ++bit)
+        words[bit] |= (code >> bit & 1) << (16 * half + kSpareBit);
+  }
+
+  uint32_t words[kBits];
+};
+
 /// Why some arrays cannot be part of a `EncodedMatrix`, if they cannot.
 using Fault = std::optional<std::string>;
 

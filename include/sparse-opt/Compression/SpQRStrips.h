@@ -24,15 +24,9 @@ namespace sparse_opt::spqr {
 struct StripLayout {
   static constexpr int64_t kRecordDepth = 2 * kTileSize;
 
-  /// A step takes two neighbouring columns, one from each half of a lane. A
-  /// half holds five steps at these shifts. Its spare bits make the last step.
-  static constexpr std::array<int, 5> kStepShifts = {0, 3, 6, 9, 13};
-  static constexpr int kSpareBit = 12;
-  static constexpr int64_t kSteps = kRecordDepth / 2;
-
   struct Record {
-    /// For each row, two halves.
-    uint16_t codes[kBits][kTileSize][2];
+    /// The words of each row's `CodePairs`. A pair is two neighbouring columns.
+    uint32_t codes[kBits][kTileSize];
     /// For each row, the codes for the four grids of `Statistics`.
     uint16_t groupCodes[kTileSize];
   };

@@ -21,6 +21,7 @@
 using namespace mlir;
 using namespace mlir::asp;
 using namespace mlir::asp::cpu;
+using sparse_opt::spqr::CodePairs;
 using sparse_opt::spqr::kBits;
 using sparse_opt::spqr::kMaxCode;
 using sparse_opt::spqr::kTileSize;
@@ -203,18 +204,17 @@ private:
   }
 
   Value decodeStep(Pointer record, int64_t row, int64_t step) {
-    constexpr auto kShifts = Layout::kStepShifts;
     auto load = [&](int64_t index) {
       return (record.as(b.getI16Type()) + 2 * (index * kTileSize + row))
           .load(2 * lanes);
     };
-    if (step + 1 < Layout::kSteps)
-      return extract(load(step / std::ssize(kShifts)),
-                     kShifts[step % kShifts.size()], kBits);
-    Value codes = extract(load(0), Layout::kSpareBit, 1);
+    if (step + 1 < CodePairs::kSize)
+      return extract(load(step / CodePairs::kPerWord),
+                     CodePairs::kShifts[step % CodePairs::kPerWord], kBits);
+    Value codes = extract(load(0), CodePairs::kSpareBit, 1);
     for (int bit = 1; bit < kBits; ++bit)
       codes = arith::OrIOp::create(
-          b, codes, extract(load(bit), Layout::kSpareBit, 1, bit));
+          b, codes, extract(load(bit), CodePairs::kSpareBit, 1, bit));
     return codes;
   }
 
@@ -235,9 +235,9 @@ private:
           unit.repeat(recordGrids + (kGrids + grid), 1));
     };
     DecodedGroup group = {{}, decode(2 * side), decode(2 * side + 1)};
-    for (int64_t step = 0; step < Layout::kSteps / 2; ++step)
+    for (int64_t step = 0; step < CodePairs::kSize / 2; ++step)
       group.steps.push_back(
-          decodeStep(record, row, side * Layout::kSteps / 2 + step));
+          decodeStep(record, row, side * CodePairs::kSize / 2 + step));
     return group;
   }
 
@@ -247,7 +247,7 @@ private:
                       Int band, Int first) {
     Values dots(height * strips.size(), unit.constant(b.getI32Type(), 0));
     Pointer activations = getActivations(record, first);
-    for (int64_t step = 0; step < Layout::kSteps / 2; ++step)
+    for (int64_t step = 0; step < CodePairs::kSize / 2; ++step)
       for (int64_t token = 0; token < height; ++token) {
         Pointer codes =
             (activations + token * sizeof(Activations)).as(b.getI16Type());

@@ -5,7 +5,7 @@ find_library(LAPACKE_LIBRARY lapacke REQUIRED)
 add_sparse_opt_library(SparseOptSolvers
   ErrorFeedback.cpp
   Matrix.cpp
-  SpQRQuantizer.cpp
+  SpQRFeedback.cpp
 
   LINK_LIBS
   SparseOptCompression

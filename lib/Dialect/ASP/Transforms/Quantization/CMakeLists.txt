@@ -5,6 +5,7 @@ add_sparse_opt_mlir_library(SparseOptQuantization
   Layers.cpp
   Quantize.cpp
   Rules.cpp
+  SpQR.cpp
   Statistics.cpp
 
   LINK_LIBS

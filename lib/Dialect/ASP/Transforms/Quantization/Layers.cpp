@@ -87,7 +87,11 @@ asp::chooseLayers(ModuleOp module, RuleSet &rules,
     return failure();
   if (!layers.empty())
     return layers;
+  return reportNothingToQuantize(module, weights);
+}
 
+LogicalResult asp::reportNothingToQuantize(ModuleOp module,
+                                           MutableArrayRef<Weight> weights) {
   InFlightDiagnostic error =
       emitError(module.getLoc(), "no weight can be quantised");
   if (weights.empty())

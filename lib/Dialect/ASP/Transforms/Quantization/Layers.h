@@ -33,6 +33,10 @@ struct Layer {
 FailureOr<SmallVector<Layer>> chooseLayers(ModuleOp module, RuleSet &rules,
                                            SymbolTableCollection &symbols);
 
+/// Fails, with a note on why each of `weights` was left out.
+LogicalResult reportNothingToQuantize(ModuleOp module,
+                                      MutableArrayRef<Weight> weights);
+
 /// The map from `operand`, a factor of `op`, to its dimensions that no sum runs
 /// along: for the input a scale per token, and for the weight one per feature.
 AffineMap getUnsummedDims(MaskedMatmulOp op, OpOperand &operand);

@@ -157,4 +157,26 @@ def FreezeQuantPass : QuantizationPass<"asp-freeze-quant"> {
   }];
 }
 
+def QuantizeSpQRPass : Pass<"asp-quantize-spqr", "ModuleOp"> {
+  let summary = "Replaces the weights of linear layers by SpQR (changes numbers)";
+  let description = [{
+    Gives the `#asp.spqr` encoding to each frozen matrix that only products
+    read, unless it is excluded, pruned or already encoded. Products and their
+    biases stay as they are. Each weight's `quantization` says whether it was
+    replaced, or why not. It is an error if no weight ends up with the encoding.
+
+    The pass has no data, so it takes all inputs to matter alike. With
+    `--calibration`, `sparse-compile` first encodes every layer that the samples
+    reach, which is far more accurate.
+  }];
+  let options = [
+    ListOption<"exclude", "exclude", "std::string",
+               "Globs for the weights to leave alone">,
+    ListOption<"rules", "rules", "std::string",
+               "The same as SELECTOR=none, with the selectors of --asp-quantize">,
+    Option<"outliers", "outliers", "double", "0.01",
+           "The largest share of a weight's entries that are outliers">
+  ];
+}
+
 #endif // SPARSE_OPT_DIALECT_ASP_TRANSFORMS_QUANTIZATION_PASSES_TD

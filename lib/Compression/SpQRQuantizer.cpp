@@ -70,7 +70,7 @@ struct Range {
 /// One row of one tile, as far as the sweep has updated it.
 class GroupValues {
 public:
-  /// `factor` is the square of the feedback's factor that has these columns.
+  /// `factor` is the block of the feedback's factor for these columns.
   GroupValues(ConstBlock columns, int64_t row, ConstBlock factor)
       : size(columns.columns), factor(factor) {
     for (int64_t j = 0; j < size; ++j)
@@ -97,7 +97,7 @@ private:
 /// the original weight, and corrects the price as the sweep spends.
 class Budget {
 public:
-  Budget(const Matrix &weight, const ErrorFeedback &feedback, int64_t total);
+  Budget(ConstBlock weight, ConstBlock factors, int64_t total);
 
   /// The price at which what is left lasts from this tile column to the end.
   float getPrice(int64_t index);
@@ -112,7 +112,9 @@ private:
   std::vector<Candidate> candidates;
   /// No other entry gains more than this.
   float threshold = 0;
-  int64_t left;
+  int64_t total, left;
+  /// The candidates that the prices so far were meant to admit.
+  int64_t planned = 0;
 };
 } // namespace
 
@@ -195,31 +197,28 @@ void GroupValues::chooseCodes(const Tile &tile, float price,
   group.zeroCode = best % kNumCodes;
 }
 
-static GroupValues getGroup(ConstBlock weight, const ErrorFeedback &feedback,
-                            int64_t row, int64_t index) {
+static GroupValues getGroup(ConstBlock weight, ConstBlock factors, int64_t row,
+                            int64_t index) {
   int64_t first = index * kTileSize,
           end = std::min(first + kTileSize, weight.columns);
   return {weight.sliceColumns(first, end), row,
-          feedback.getFactor().sliceRows(first, end).sliceColumns(first, end)};
+          factors.sliceColumns(first, end)};
 }
 
-Budget::Budget(const Matrix &weight, const ErrorFeedback &feedback,
-               int64_t total)
-    : left(total) {
+Budget::Budget(ConstBlock weight, ConstBlock factors, int64_t total)
+    : total(total), left(total) {
   // Spare candidates stand in where the sweep finds fewer than planned.
   size_t kept = 4 * total + 1;
   auto trim = [&] {
-    std::ranges::stable_sort(candidates, std::greater(), &Candidate::gain);
+    std::ranges::sort(candidates, std::greater(), &Candidate::gain);
     if (candidates.size() > kept) {
       candidates.resize(kept);
       threshold = candidates.back().gain;
     }
   };
-  Matrix ordered = permuteColumns(weight, feedback.getOrder());
   for (int32_t index = 0; index < countTiles(weight.columns); ++index) {
     for (int64_t row = 0; row < weight.rows; ++row)
-      for (float gain :
-           getGroup(ordered.all(), feedback, row, index).getGains())
+      for (float gain : getGroup(weight, factors, row, index).getGains())
         if (gain > threshold)
           candidates.push_back({gain, index});
     if (candidates.size() > 2 * kept)
@@ -232,73 +231,76 @@ float Budget::getPrice(int64_t index) {
   if (left == 0)
     return kInfinity;
   std::erase_if(candidates, [&](Candidate next) { return next.index < index; });
-  return left < std::ssize(candidates) ? candidates[left].gain : threshold;
+  // Gains overstate what an outlier saves once codes are searched for, so fewer
+  // are spent than planned. At first there is little to tell by how much.
+  int64_t prior = total / 16 + 1;
+  int64_t count = std::min(left * (planned + prior) / (total - left + prior),
+                           std::ssize(candidates));
+  planned += std::ranges::count(std::span(candidates).first(count), index,
+                                &Candidate::index);
+  return count < std::ssize(candidates) ? candidates[count].gain : threshold;
 }
 
 /// Chooses all of a tile but the codes of its weights.
-static Tile startTile(ConstBlock band, const ErrorFeedback &feedback,
-                      int64_t index, float price) {
+static Tile startTile(ConstBlock band, ConstBlock factors, int64_t index,
+                      float price) {
   Range scales, zeros;
   for (int64_t row = 0; row < band.rows; ++row) {
-    Grid grid = getGroup(band, feedback, row, index).fit(price);
+    Grid grid = getGroup(band, factors, row, index).fit(price);
     scales.include(grid.scale);
     if (grid.scale != 0)
       zeros.include(grid.zero);
   }
   Tile tile = {scales.fitHalves(), zeros.fitHalves()};
   for (int64_t row = 0; row < band.rows; ++row)
-    getGroup(band, feedback, row, index)
+    getGroup(band, factors, row, index)
         .chooseCodes(tile, price, tile.groups[row]);
   return tile;
 }
 
-EncodedMatrix sparse_opt::spqr::quantize(Matrix &weight,
-                                         const ErrorFeedback &feedback,
-                                         double outlierShare) {
+EncodedMatrix sparse_opt::spqr::quantize(
+    ConstBlock weight, ConstBlock factors, double outlierShare,
+    const std::function<void(const ErrorFeedback::Step &)> &sweep) {
   int64_t rows = weight.rows, columns = weight.columns;
   EncodedMatrix result = {rows, columns};
   result.words.resize(EncodedMatrix::countWords(rows, columns));
-  result.order.assign(feedback.getOrder().begin(), feedback.getOrder().end());
 
   Budget budget(
-      weight, feedback,
+      weight, factors,
       static_cast<int64_t>(outlierShare * static_cast<double>(rows * columns)));
   float price = kInfinity;
   std::vector<Tile> tiles(countTiles(rows));
   std::vector<std::vector<Outlier>> outliers(rows);
-  feedback.sweep(
-      weight, kTileSize,
-      [&](int64_t position, ConstBlock current, std::span<float> column) {
-        int64_t index = position / kTileSize, j = position % kTileSize;
-        if (j == 0) {
-          price = budget.getPrice(index);
-          for (int64_t first = 0; first < rows; first += kTileSize)
-            tiles[first / kTileSize] = startTile(
-                current.sliceRows(first, std::min(first + kTileSize, rows)),
-                feedback, index, price);
-        }
+  sweep([&](int64_t position, ConstBlock current, std::span<float> column) {
+    int64_t index = position / kTileSize, j = position % kTileSize;
+    if (j == 0) {
+      price = budget.getPrice(index);
+      for (int64_t first = 0; first < rows; first += kTileSize)
+        tiles[first / kTileSize] = startTile(
+            current.sliceRows(first, std::min(first + kTileSize, rows)),
+            factors, index, price);
+    }
 
-        for (int64_t row = 0; row < rows; ++row) {
-          Tile &tile = tiles[row / kTileSize];
-          Grid grid = tile.getGrid(row % kTileSize);
-          auto code = static_cast<uint8_t>(
-              encode(column[row], getInverseScale(grid), grid.zero));
-          tile.groups[row % kTileSize].codes[j] = code;
-          float value = grid.decode(code),
-                rest = roundToHalf(column[row] - value);
-          float error = rest / feedback.getPivots()[position];
-          if (error * error > price && budget.trySpend()) {
-            outliers[row].push_back(
-                {static_cast<uint16_t>(position), static_cast<_Float16>(rest)});
-            value = roundToHalf(value + rest);
-          }
-          column[row] = value;
-        }
+    for (int64_t row = 0; row < rows; ++row) {
+      Tile &tile = tiles[row / kTileSize];
+      Grid grid = tile.getGrid(row % kTileSize);
+      auto code = static_cast<uint8_t>(
+          encode(column[row], getInverseScale(grid), grid.zero));
+      tile.groups[row % kTileSize].codes[j] = code;
+      float value = grid.decode(code), rest = roundToHalf(column[row] - value);
+      float error = rest / factors(j, position);
+      if (error * error > price && budget.trySpend()) {
+        outliers[row].push_back(
+            {static_cast<uint16_t>(position), static_cast<_Float16>(rest)});
+        value = roundToHalf(value + rest);
+      }
+      column[row] = value;
+    }
 
-        if (j + 1 == kTileSize || position + 1 == columns)
-          for (int64_t band = 0; band < std::ssize(tiles); ++band)
-            result.setTile(band, index, tiles[band]);
-      });
+    if (j + 1 == kTileSize || position + 1 == columns)
+      for (int64_t band = 0; band < std::ssize(tiles); ++band)
+        result.setTile(band, index, tiles[band]);
+  });
 
   result.rowOffsets = {0};
   for (const std::vector<Outlier> &row : outliers) {
@@ -306,4 +308,15 @@ EncodedMatrix sparse_opt::spqr::quantize(Matrix &weight,
     result.rowOffsets.push_back(static_cast<int32_t>(result.outliers.size()));
   }
   return result;
+}
+
+EncodedMatrix sparse_opt::spqr::quantize(Matrix weight, double outlierShare) {
+  Matrix factors(kTileSize, weight.columns);
+  for (int64_t j = 0; j < weight.columns; ++j)
+    factors(j % kTileSize, j) = 1;
+  return quantize(weight.all(), factors.all(), outlierShare,
+                  [&](const ErrorFeedback::Step &step) {
+                    for (int64_t j = 0; j < weight.columns; ++j)
+                      step(j, weight.all(), weight.column(j));
+                  });
 }
