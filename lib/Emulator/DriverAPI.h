@@ -14,15 +14,32 @@
 
 #include "Fault.h"
 
+#include <array>
 #include <cstddef>
 
 namespace sparse_opt::emulator {
 
 struct Context;
+struct Graph;
 struct Kernel;
 struct Module;
 struct Stream;
 using DevicePointer = uint64_t;
+
+/// `CUlaunchAttribute`.
+struct LaunchAttribute {
+  enum Id : int { ClusterSize = 4, ProgrammaticStreamSerialization = 6 } id;
+  alignas(8) unsigned values[16];
+};
+
+/// `CUlaunchConfig`.
+struct LaunchConfig {
+  std::array<unsigned, 3> gridSize, blockSize;
+  unsigned sharedBytes;
+  Stream *stream;
+  const LaunchAttribute *attributes;
+  unsigned numAttributes;
+};
 
 #pragma GCC visibility push(default)
 // NOLINTBEGIN(readability-identifier-naming)
@@ -68,8 +85,27 @@ Status cuLaunchKernel(Kernel *kernel, unsigned gridX, unsigned gridY,
                       unsigned gridZ, unsigned blockX, unsigned blockY,
                       unsigned blockZ, unsigned sharedBytes, Stream *stream,
                       void **parameters, void **extra);
+Status cuLaunchKernelEx(const LaunchConfig *config, Kernel *kernel,
+                        void **parameters, void **extra);
+Status cuOccupancyMaxActiveClusters(int *count, Kernel *kernel,
+                                    const LaunchConfig *config);
 
-/// A line of `name=count` pairs that total all launches so far. It is valid
+Status cuStreamBeginCapture_v2(Stream *stream, int mode);
+Status cuStreamEndCapture(Stream *stream, Graph **graph);
+Status cuGraphInstantiateWithFlags(Graph **executable, Graph *graph,
+                                   uint64_t flags);
+Status cuGraphLaunch(Graph *executable, Stream *stream);
+Status cuGraphDestroy(Graph *graph);
+Status cuGraphExecDestroy(Graph *executable);
+
+Status cuTensorMapEncodeTiled(void *result, unsigned dataType, unsigned rank,
+                              DevicePointer address, const uint64_t *sizes,
+                              const uint64_t *strides, const uint32_t *boxSizes,
+                              const uint32_t *steps, unsigned interleave,
+                              unsigned swizzle, unsigned l2Promotion,
+                              unsigned fill);
+
+/// A line of `name=count` pairs that total all calls so far. It is valid
 /// until the thread's next call of this function.
 const char *sparseOptEmulatorCounts();
 }

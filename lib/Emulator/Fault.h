@@ -24,11 +24,15 @@ enum class Status : int {
   NoBinaryForGpu = 209,
   InvalidPtx = 218,
   InvalidHandle = 400,
+  IllegalState = 401,
   NotFound = 500,
   IllegalAddress = 700,
   IllegalInstruction = 715,
   MisalignedAddress = 716,
   LaunchFailed = 719,
+  NotSupported = 801,
+  StreamCaptureUnsupported = 900,
+  InvalidClusterSize = 912,
 };
 
 /// Thrown anywhere in the emulator and caught at the driver API.

@@ -7,6 +7,7 @@
 #include "GlobalMemory.h"
 #include "Fault.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace sparse_opt::emulator {
@@ -42,7 +43,7 @@ void GlobalMemory::free(uint64_t address) {
   if (!allocation || getOffset(address) != 0)
     fail(Status::InvalidValue, Hex{address},
          " is not the start of a live allocation");
-  allocation->bytes.reset();
+  *allocation = {};
 }
 
 GlobalMemory::Range GlobalMemory::locate(uint64_t address, size_t size,
@@ -69,10 +70,24 @@ const uint8_t *GlobalMemory::read(uint64_t address, size_t size) {
   return data;
 }
 
-uint8_t *GlobalMemory::write(uint64_t address, size_t size) {
+uint8_t *GlobalMemory::write(uint64_t address, size_t size, Stamp stamp) {
   auto [data, written] = locate(address, size, "write");
   std::memset(written, 1, size);
+  Allocation &allocation = *lookUp(address);
+  if (stamp && !allocation.stamps) {
+    allocation.stamps.reset(
+        static_cast<Stamp *>(std::calloc(allocation.size, sizeof(Stamp))));
+    if (!allocation.stamps)
+      throw std::bad_alloc();
+  }
+  if (allocation.stamps)
+    std::fill_n(allocation.stamps.get() + getOffset(address), size, stamp);
   return data;
+}
+
+const GlobalMemory::Stamp *GlobalMemory::getStamps(uint64_t address) {
+  Stamp *stamps = lookUp(address)->stamps.get();
+  return stamps ? stamps + getOffset(address) : nullptr;
 }
 
 } // namespace sparse_opt::emulator

@@ -21,14 +21,21 @@ public:
   uint64_t allocate(size_t size);
   void free(uint64_t address);
 
+  /// Which write of a kernel a byte comes from. Later writes have higher
+  /// stamps, and the host's have 0.
+  using Stamp = uint32_t;
+
   const uint8_t *read(uint64_t address, size_t size);
   /// Returns the bytes for the caller to fill.
-  uint8_t *write(uint64_t address, size_t size);
+  uint8_t *write(uint64_t address, size_t size, Stamp stamp = 0);
+  /// The stamps from the valid `address` on, or null if they are all 0.
+  const Stamp *getStamps(uint64_t address);
 
 private:
   struct Allocation {
     /// `size` bytes of data, then a flag for each that says it was written.
     std::unique_ptr<uint8_t, decltype(&std::free)> bytes{nullptr, std::free};
+    std::unique_ptr<Stamp, decltype(&std::free)> stamps{nullptr, std::free};
     size_t size = 0;
   };
   struct Range {

@@ -46,7 +46,13 @@ enum FixedSlot : Slot {
   kBlockSize = 3,
   kBlockIndex = 6,
   kGridSize = 9,
-  kLaneIndex = 12,
+  kClusterIndex = 12,
+  kNumClusters = 15,
+  kIndexInCluster = 18,
+  kClusterSize = 21,
+  kRankInCluster = 24,
+  kBlocksPerCluster,
+  kLaneIndex,
   kWarpIndex,
   kDynamicSharedSize,
   kDynamicSharedBase,
@@ -76,9 +82,22 @@ struct Instruction {
   /// Below the rank of every instruction that post-dominates this one.
   uint32_t rank = 0;
   unsigned line = 0;
+  /// The registers that it uses, for the checks that wgmma needs.
+  std::vector<Slot> results, sources;
+  enum Role { Ordinary, Move, Wgmma } role = Ordinary;
 };
 
 using Dim3 = std::array<unsigned, 3>;
+
+inline uint64_t getVolume(Dim3 size) {
+  return uint64_t(size[0]) * size[1] * size[2];
+}
+
+/// The position of item `index` in a box of `size`, with x varying fastest.
+inline Dim3 delinearize(uint64_t index, Dim3 size) {
+  return {unsigned(index % size[0]), unsigned(index / size[0] % size[1]),
+          unsigned(index / size[0] / size[1])};
+}
 
 struct Kernel {
   struct Parameter {
@@ -96,7 +115,11 @@ struct Kernel {
   size_t staticSharedBytes = 0;
   /// Set by `cuFuncSetAttribute`.
   std::optional<size_t> maxDynamicSharedBytes;
-  std::optional<Dim3> maxBlockSize, requiredBlockSize;
+  std::optional<Dim3> maxBlockSize, requiredBlockSize, requiredClusterSize;
+  std::optional<unsigned> maxRegisters, minBlocksPerMultiprocessor;
+  /// As in sm_80.
+  unsigned architecture = 80;
+  bool needsCluster = false, allowsLargeClusters = false, hasWgmma = false;
 };
 
 } // namespace sparse_opt::emulator

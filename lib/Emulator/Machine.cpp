@@ -1,167 +1,52 @@
-//===- Machine.cpp - Scheduling of warps and lanes ------------------------===//
+//===- Machine.cpp - Scheduling of warps and clusters ---------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 //
-// A warp runs until it waits at a barrier, and then the next one does. Within a
-// warp, the lanes whose next instruction has the lowest rank go first, so lanes
-// that diverged meet again at the branch's post-dominator or earlier.
+// A warp runs until it must wait, and then the next one does. Clusters run one
+// after another, unless one waits for a flag: then more start beside it, as
+// many as the device holds.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Machine.h"
 
 #include <algorithm>
+#include <list>
 
 namespace sparse_opt::emulator {
 
-Warp::Warp(Block &block, unsigned index)
-    : block(block), index(index), kernel(block.launch.kernel) {
-  Lanes undefined;
-  undefined.fill(kUndefined);
-  registers.assign(kernel.numSlots, undefined);
-  localMemory.assign(kernel.localBytes * kWarpSize, 0xff);
+//===----------------------------------------------------------------------===//
+// Block
+//===----------------------------------------------------------------------===//
 
-  const Launch &launch = block.launch;
-  for (auto [slot, value] : kernel.constants)
-    registers[slot].fill(value);
-  for (unsigned axis = 0; axis < 3; ++axis) {
-    registers[kBlockSize + axis].fill(launch.blockSize[axis]);
-    registers[kGridSize + axis].fill(launch.gridSize[axis]);
-  }
-  registers[kWarpIndex].fill(index);
-  registers[kDynamicSharedSize].fill(launch.dynamicSharedBytes);
-  registers[kDynamicSharedBase].fill(kernel.staticSharedBytes);
-  for (unsigned lane = 0; lane < kWarpSize; ++lane) {
-    registers[kLaneIndex][lane] = lane;
-    unsigned thread = index * kWarpSize + lane;
-    for (unsigned axis = 0; axis < 3; ++axis) {
-      registers[kThreadIndex + axis][lane] = thread % launch.blockSize[axis];
-      thread /= launch.blockSize[axis];
-    }
-    existingLanes |= LaneMask(thread == 0) << lane;
-  }
-}
-
-void Warp::start(Dim3 blockIndex) {
-  for (unsigned axis = 0; axis < 3; ++axis)
-    registers[kBlockIndex + axis].fill(blockIndex[axis]);
-  asyncCopies.clear();
-  numCommittedGroups = {};
-  liveLanes = existingLanes;
-  addPath({0, liveLanes});
-}
-
-void Warp::write(Slot slot, LaneMask lanes, const Lanes &values) {
-  Lanes &destination = registers[slot];
-  if (lanes == kAllLanes)
-    destination = values;
-  else
-    forEachBit(lanes, [&](unsigned lane) { destination[lane] = values[lane]; });
-}
-
-LaneMask Warp::test(Condition condition) const {
-  LaneMask lanes = 0;
-  for (unsigned lane = 0; lane < kWarpSize; ++lane)
-    lanes |= (registers[condition.slot][lane] & 1) << lane;
-  return condition.negated ? ~lanes : lanes;
-}
-
-std::string Warp::locate(const std::string &cause) const {
-  auto getIndex = [&](Slot x) {
-    auto get = [&](Slot slot) {
-      return std::to_string(registers[slot][blamedLane]);
-    };
-    return "(" + get(x) + ", " + get(x + 1) + ", " + get(x + 2) + ")";
-  };
-  return "kernel '" + kernel.name + "', PTX line " +
-         std::to_string(blamedLine) + ", block " + getIndex(kBlockIndex) +
-         ", thread " + getIndex(kThreadIndex) + ": " + cause;
-}
-
-void Warp::addPath(Path path) {
-  if (!path.lanes)
-    return;
-  if (path.pc == kernel.code.size()) {
-    liveLanes &= ~path.lanes;
-    return;
-  }
-  auto getRank = [&](Path path) { return kernel.code[path.pc].rank; };
-  auto at = std::ranges::lower_bound(paths, getRank(path), {}, getRank);
-  if (at != paths.end() && at->pc == path.pc)
-    at->lanes |= path.lanes;
-  else
-    paths.insert(at, path);
-}
-
-LaneMask Warp::getActiveLanes(Path path) const {
-  const std::optional<Condition> &guard = kernel.code[path.pc].guard;
-  return guard ? path.lanes & test(*guard) : path.lanes;
-}
-
-LaneMask Warp::getAwaitedLanes(const Instruction &instruction,
-                               LaneMask active) const {
-  LaneMask members = 0;
-  if (instruction.members)
-    forEachBit(active, [&](unsigned lane) {
-      members |= registers[*instruction.members][lane];
-    });
-  return members & liveLanes & ~active;
-}
-
-Warp::Path Warp::takeNextPath() {
-  auto getAwaited = [&](Path path) {
-    return getAwaitedLanes(kernel.code[path.pc], getActiveLanes(path));
-  };
-  auto next = std::ranges::find_if_not(paths, getAwaited);
-  if (next == paths.end()) {
-    blamedLine = kernel.code[paths.front().pc].line;
-    blamedLane = std::countr_zero(paths.front().lanes);
-    fail(Status::LaunchFailed, "deadlock: lanes ",
-         Hex{getAwaited(paths.front())},
-         " of the warp never reach this warp-wide instruction");
-  }
-  Path path = *next;
-  paths.erase(next);
-  return path;
-}
-
-void Warp::run() {
-  while (!paths.empty() && !block.isWaiting(*this)) {
-    Path path = takeNextPath();
-    // Most instructions just lead to the next, and need no scheduling.
-    do {
-      const Instruction &instruction = kernel.code[path.pc];
-      LaneMask active = getActiveLanes(path);
-      if (active != liveLanes && getAwaitedLanes(instruction, active))
-        break;
-      ++path.pc;
-      ++block.device.counts.instructions;
-      if (!active)
-        continue;
-      blamedLine = instruction.line;
-      blamedLane = std::countr_zero(active);
-      if (instruction.action) {
-        instruction.action(*this, active);
-      } else {
-        addPath({instruction.target, active});
-        path.lanes &= ~active;
-      }
-    } while (path.lanes && paths.empty() && path.pc < kernel.code.size() &&
-             !block.isWaiting(*this));
-    addPath(path);
-  }
-}
-
-Block::Block(Device &device, Launch &launch) : device(device), launch(launch) {
-  auto [x, y, z] = launch.blockSize;
-  for (unsigned index = 0; index * kWarpSize < x * y * z; ++index)
+Block::Block(Cluster &cluster, unsigned rank)
+    : cluster(cluster), rank(rank), sharedMemory(cluster.history) {
+  uint64_t numThreads = getVolume(cluster.grid.launch.blockSize);
+  for (unsigned index = 0; index * kWarpSize < numThreads; ++index)
     warps.emplace_back(*this, index);
 }
 
-void Block::arrive(const Warp &warp, uint32_t id,
-                   std::optional<uint32_t> numThreads, bool wait) {
+void Block::start() {
+  const Launch &launch = cluster.grid.launch;
+  sharedMemory.reset(launch.kernel.staticSharedBytes +
+                     launch.dynamicSharedBytes);
+  barriers = {};
+  mbarriers.clear();
+  visitors.clear();
+  exited.clear();
+  spareRegisters = 0;
+  live = ~WarpMask(0) >> (kMaxWarps - warps.size());
+  for (Warp &warp : warps)
+    warp.start();
+  if (launch.kernel.hasWgmma)
+    for (unsigned i = 0; i < warps.size() / kWarpsPerGroup; ++i)
+      warpgroups[i] = {cluster.history.addAgent()};
+}
+
+void Block::arrive(Warp &warp, uint32_t id, std::optional<uint32_t> numThreads,
+                   bool wait, LaneMask votes) {
   if (id >= barriers.size())
     fail(Status::IllegalInstruction, "there is no barrier ", id);
   if (numThreads && (*numThreads == 0 || *numThreads % kWarpSize))
@@ -176,6 +61,9 @@ void Block::arrive(const Warp &warp, uint32_t id,
          "warps disagree on the thread count of barrier ", id);
   barrier.numThreads = numThreads;
   barrier.arrived |= self;
+  barrier.tally.votes += std::popcount(votes);
+  barrier.tally.threads += std::popcount(warp.liveLanes);
+  warp.release(barrier.clock);
   if (wait) {
     barrier.waiting |= self;
     waiting |= self;
@@ -191,48 +79,185 @@ void Block::releaseIfComplete(Barrier &barrier) {
           : (live & ~barrier.arrived) != 0)
     return;
   // A barrier for the whole block has also waited for the warps that exited.
-  WarpMask exited = barrier.numThreads ? 0 : ~live;
-  sharedMemory.synchronize(barrier.arrived | exited, barrier.waiting);
+  if (!barrier.numThreads)
+    barrier.clock.join(exited);
+  forEachBit(barrier.waiting, [&](unsigned index) {
+    warps[index].clock.join(barrier.clock);
+    tallies[index] = barrier.tally;
+  });
   waiting &= ~barrier.waiting;
-  barrier = {};
+  barrier.arrived = barrier.waiting = 0;
+  barrier.tally = {};
+  barrier.clock.clear();
 }
 
-void Block::run(Dim3 index) {
-  sharedMemory.reset(launch.kernel.staticSharedBytes +
-                     launch.dynamicSharedBytes);
-  barriers = {};
-  live = ~WarpMask(0) >> (kMaxWarps - warps.size());
-  for (Warp &warp : warps)
-    warp.start(index);
+void Block::keepAliveFor(EventId event) {
+  if (!live)
+    fail(Status::LaunchFailed, "the block of cluster rank ", rank,
+         " has exited, so its shared memory is gone");
+  visitors[cluster.history[event].agent] = event;
+}
 
-  while (live) {
-    if (live == waiting)
-      fail(Status::LaunchFailed,
-           warps[std::countr_zero(live)].locate(
-               "deadlock: every warp waits at a barrier that cannot complete"));
-    forEachBit(live & ~waiting, [&](unsigned warpIndex) {
-      Warp &warp = warps[warpIndex];
-      try {
-        warp.run();
-      } catch (const Fault &fault) {
-        throw Fault(fault.status, warp.locate(fault.what()));
-      }
-      if (warp.liveLanes || isWaiting(warp))
+void Block::retire(Warp &warp) {
+  if (!warp.bulkReads.copies.empty())
+    fail(Status::LaunchFailed, "the warp exits while a cp.async.bulk that ",
+         "reads shared memory is in flight");
+  if (warp.wgmmas.isBusy())
+    fail(Status::LaunchFailed, "the warp exits while a wgmma is in flight");
+  live &= ~(WarpMask(1) << warp.index);
+  exited.join(warp.clock);
+  cluster.arrived.join(warp.clock);
+  for (Barrier &barrier : barriers)
+    releaseIfComplete(barrier);
+  cluster.completeBarrierIfReady();
+  if (live)
+    return;
+  for (auto [agent, event] : visitors)
+    if (!cluster.history[event].isBefore(exited))
+      fail(Status::LaunchFailed, "the block exits while another block or a ",
+           "cp.async.bulk may still use its shared memory");
+}
+
+bool Block::step() {
+  bool ran = false;
+  forEachBit(live, [&](unsigned index) {
+    Warp &warp = warps[index];
+    try {
+      if (!warp.resume())
         return;
-      live &= ~(WarpMask(1) << warpIndex);
-      for (Barrier &barrier : barriers)
-        releaseIfComplete(barrier);
-    });
+      ran = true;
+      warp.run();
+      if (warp.hasExited())
+        retire(warp);
+    } catch (const Fault &fault) {
+      throw Fault(fault.status, warp.locate(fault.what()));
+    }
+  });
+  return ran;
+}
+
+//===----------------------------------------------------------------------===//
+// Cluster
+//===----------------------------------------------------------------------===//
+
+Cluster::Cluster(Grid &grid) : grid(grid) {
+  for (unsigned rank = 0; rank < getVolume(grid.launch.clusterSize); ++rank)
+    blocks.emplace_back(*this, rank);
+}
+
+void Cluster::start(uint64_t newIndex) {
+  index = newIndex;
+  history.reset(blocks.size(), blocks.front().warps.size());
+  phase = 0;
+  for (Clock *clock : {&arrived, &completed, &flags})
+    clock->clear();
+  unfencedWrites.clear();
+  fencedWrites.clear();
+  for (Block &block : blocks)
+    block.start();
+}
+
+void Cluster::run() {
+  for (bool ran = true; ran;) {
+    ran = false;
+    for (Block &block : blocks)
+      ran |= block.step();
   }
 }
 
+bool Cluster::hasExited() const {
+  return std::ranges::none_of(blocks, &Block::live);
+}
+
+void Cluster::arrive(Warp &warp, bool relaxed) {
+  if (warp.clusterPhase)
+    fail(Status::IllegalInstruction,
+         "the warp arrives twice at the cluster's barrier without waiting");
+  warp.clusterPhase = phase;
+  warp.release(arrived, relaxed);
+  completeBarrierIfReady();
+}
+
+void Cluster::completeBarrierIfReady() {
+  bool anyArrived = false;
+  for (const Block &block : blocks)
+    for (const Warp &warp : block.warps) {
+      if (warp.clusterPhase == phase)
+        anyArrived = true;
+      else if (block.live >> warp.index & 1)
+        return;
+    }
+  if (!anyArrived)
+    return;
+  ++phase;
+  completed = arrived;
+  // Even a relaxed barrier outlasts the accesses that warps made before it.
+  for (Block &block : blocks)
+    std::erase_if(block.visitors, [&](auto visitor) {
+      return history[visitor.second].kind == Event::Plain;
+    });
+}
+
+//===----------------------------------------------------------------------===//
+// Grid
+//===----------------------------------------------------------------------===//
+
+uint64_t countResidentClusters(const Device &device, const Launch &launch) {
+  constexpr size_t maxBlocks = 32, reservedSharedBytes = 1024;
+  size_t sharedBytes = launch.kernel.staticSharedBytes +
+                       launch.dynamicSharedBytes + reservedSharedBytes;
+  size_t blocks =
+      std::min({maxBlocks, kSharedBytesPerMultiprocessor / sharedBytes,
+                kThreadsPerMultiprocessor / getVolume(launch.blockSize)});
+  return std::max<uint64_t>(
+      blocks * device.numMultiprocessors / getVolume(launch.clusterSize), 1);
+}
+
+[[noreturn]] static void reportDeadlock(const Cluster &cluster) {
+  std::string message = "deadlock: no warp can go on";
+  for (const Block &block : cluster.blocks)
+    forEachBit(block.live, [&](unsigned index) {
+      const Warp &warp = block.warps[index];
+      if (index == 0 || warp.awaited != block.warps[index - 1].awaited)
+        message +=
+            "\n  " + warp.locate(std::string("waits for ") + warp.awaited);
+    });
+  fail(Status::LaunchFailed, message);
+}
+
 void run(Device &device, Launch &launch) {
+  // A loop that polls this often with nothing changing is taken to be endless.
+  constexpr unsigned maxFruitlessRetries = 1000;
+
   ++device.counts.launches;
-  Block block(device, launch);
-  for (unsigned z = 0; z < launch.gridSize[2]; ++z)
-    for (unsigned y = 0; y < launch.gridSize[1]; ++y)
-      for (unsigned x = 0; x < launch.gridSize[0]; ++x)
-        block.run({x, y, z});
+  Grid grid{device, launch, device.nextStamp++};
+  if (!launch.overlaps)
+    device.firstOverlappingStamp = grid.firstStamp;
+  uint64_t numStarted = 0, maxResident = countResidentClusters(device, launch);
+  uint64_t total = getVolume(launch.gridSize) / getVolume(launch.clusterSize);
+  std::list<Cluster> resident, spare;
+  for (unsigned fruitless = 0; numStarted < total || !resident.empty();) {
+    uint64_t numChanges = grid.numChanges;
+    if (numStarted < total && resident.size() < maxResident) {
+      if (spare.empty())
+        spare.emplace_back(grid);
+      resident.splice(resident.end(), spare, spare.begin());
+      resident.back().start(numStarted++);
+      ++grid.numChanges;
+    } else if (++fruitless > maxFruitlessRetries) {
+      reportDeadlock(resident.front());
+    } else {
+      ++grid.numRetries;
+    }
+    for (auto next = resident.begin(); next != resident.end();) {
+      auto cluster = next++;
+      cluster->run();
+      if (cluster->hasExited())
+        spare.splice(spare.end(), resident, cluster);
+    }
+    if (grid.numChanges != numChanges)
+      fruitless = 0;
+  }
 }
 
 } // namespace sparse_opt::emulator

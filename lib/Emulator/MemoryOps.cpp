@@ -1,122 +1,57 @@
-//===- MemoryOps.cpp - Moves, loads, stores and copies --------------------===//
+//===- MemoryOps.cpp - Moves, loads, stores and atomics -------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "Machine.h"
-#include "Statement.h"
+#include "MemoryAccess.h"
 
 #include <cstring>
+#include <utility>
 
 namespace sparse_opt::emulator {
 
-/// Generic addresses show each of the spaces before `Global` in a window of
-/// this size, after an empty one. Allocations lie above them all.
-static constexpr uint64_t kWindowSize = uint64_t(1) << 32;
-
-namespace {
-
-enum class Space { Shared, Local, Parameter, Global, Generic };
-
-/// The memory operand of an instruction.
-struct Reference {
-  /// Calls `fn(lane, bytes)` for each of `lanes`, having checked the access.
-  template <typename Fn>
-  void access(Warp &warp, LaneMask lanes, Access kind, Fn fn) const;
-
-  Space space;
-  Address address;
-  /// The bytes per lane, and so the alignment.
-  unsigned size;
-};
-
-} // namespace
-
-static uint64_t getWindow(Space space) {
-  return space < Space::Global ? (unsigned(space) + 1) * kWindowSize : 0;
-}
-
-static Space takeSpace(Statement &s) {
-  if (s.take("shared::cta"))
-    return Space::Shared;
-  if (s.take("const"))
-    return Space::Global;
-  std::optional<unsigned> space =
-      s.takeOneOf({"shared", "local", "param", "global"});
-  return space ? Space(*space) : Space::Generic;
-}
-
-/// Caching does not change results, and warps take turns, so every access is
-/// already sequentially consistent.
-static void dropHints(Statement &s) {
-  s.takeOneOf({"weak", "volatile", "relaxed", "acquire", "release", "acq_rel"});
-  s.takeOneOf({"cta", "gpu", "sys"});
-  s.takeOneOf({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
-  s.takeOneOf({"L1::evict_normal", "L1::evict_unchanged", "L1::evict_first",
-               "L1::evict_last", "L1::no_allocate"});
-  s.takeOneOf({"L2::64B", "L2::128B", "L2::256B"});
-  s.take("nc");
-}
-
-static void checkAlignment(uint64_t address, unsigned size) {
-  if (address & (size - 1))
-    fail(Status::MisalignedAddress, "misaligned access of ", size, " bytes at ",
-         Hex{address});
-}
-
-static uint8_t *accessGlobal(Device &device, Access kind, uint64_t address,
-                             unsigned size) {
-  const uint8_t *bytes = nullptr;
-  if (kind != Access::Write) {
-    device.counts.globalBytesRead += size;
-    bytes = device.memory.read(address, size);
-  }
-  if (kind == Access::Read)
-    return const_cast<uint8_t *>(bytes);
-  device.counts.globalBytesWritten += size;
-  return device.memory.write(address, size);
-}
-
-static uint8_t *accessLane(Warp &warp, unsigned lane, Space space, Access kind,
-                           uint64_t address, unsigned size) {
-  checkAlignment(address, size);
-  Block &block = warp.block;
-  if (space == Space::Shared)
-    return block.sharedMemory.access(kind, warp.index, address, size);
-  if (space == Space::Global)
-    return accessGlobal(block.device, kind, address, size);
-
-  bool isLocal = space == Space::Local;
-  size_t limit =
-      isLocal ? block.launch.kernel.localBytes : block.launch.parameters.size();
-  if (address + size > limit)
-    fail(Status::IllegalAddress, "out-of-bounds ",
-         isLocal ? "local" : "parameter", " access of ", size,
-         " bytes at offset ", int32_t(address), " of ", limit, " bytes");
-  if (isLocal)
-    return &warp.localMemory[lane * limit + address];
-  if (kind != Access::Read)
-    fail(Status::IllegalAddress, "write to a kernel parameter");
-  return &block.launch.parameters[address];
-}
-
+/// Does `reference.access`, and the ordering that `semantics` asks for. Warps
+/// take turns, so the access itself is always sequentially consistent.
 template <typename Fn>
-void Reference::access(Warp &warp, LaneMask lanes, Access kind, Fn fn) const {
-  Lanes addresses;
-  LaneMask sharedLanes = 0;
-  warp.forEachLane(lanes, [&](unsigned lane) {
-    uint64_t at = warp[address.base][lane] + address.offset;
-    Space actual = space;
-    if (space == Space::Generic)
-      actual = Space(std::min(at / kWindowSize - 1, uint64_t(Space::Global)));
-    addresses[lane] = actual == Space::Global ? at : at % kWindowSize;
-    sharedLanes |= LaneMask(actual == Space::Shared) << lane;
-    fn(lane, accessLane(warp, lane, actual, kind, addresses[lane], size));
-  });
-  if (sharedLanes)
-    warp.block.device.counts.bankConflicts +=
-        countBankConflicts(addresses, sharedLanes, size);
+static void accessInOrder(Warp &warp, LaneMask lanes,
+                          const Reference &reference, Access kind,
+                          Semantics semantics, Fn fn) {
+  if (!semantics.strong)
+    return reference.access(warp, lanes, kind, fn);
+
+  Grid &grid = warp.grid;
+  Cluster &cluster = warp.cluster;
+  if (semantics.releases)
+    fenceRelease(warp, semantics.spansDevice);
+  if (kind != Access::Read) {
+    cluster.flags.join(warp.fenced);
+    for (uint32_t write : std::exchange(cluster.fencedWrites, {}))
+      grid.writes[write].release = ++grid.numReleases;
+  }
+
+  uint64_t address = reference.getAddress(warp, std::countr_zero(lanes));
+  uint64_t state = 0;
+  bool changed = false;
+  reference.access(
+      warp, lanes, kind,
+      [&](unsigned lane, uint8_t *bytes) {
+        std::array<uint64_t, 2> before = {};
+        std::memcpy(before.data(), bytes, reference.size);
+        fn(lane, bytes);
+        changed |= std::memcmp(before.data(), bytes, reference.size) != 0;
+        state = state * 31 + before[0] + before[1];
+      },
+      Event::Strong);
+  grid.numChanges += changed;
+  if (kind == Access::Write)
+    return;
+  warp.observed.join(cluster.flags);
+  warp.clock.advance(kObservedReleases, grid.numReleases);
+  if (semantics.acquires)
+    fenceAcquire(warp, semantics.spansDevice);
+  if (!changed)
+    warp.poll("a flag in memory", address, state);
 }
 
 static uint64_t loadBytes(const uint8_t *bytes, unsigned size) {
@@ -138,7 +73,7 @@ static Type takeStorableType(Statement &s) {
 }
 
 static Action decodeLoadOrStore(Statement &s) {
-  dropHints(s);
+  Semantics semantics = Semantics::take(s);
   Space space = takeSpace(s);
   unsigned count = s.take("v4") ? 4 : s.take("v2") ? 2 : 1;
   Type type = takeStorableType(s);
@@ -148,19 +83,22 @@ static Action decodeLoadOrStore(Statement &s) {
 
   if (s.is("st")) {
     Reference target{space, s.takeAddress(), count * size};
-    return
-        [=, sources = s.takeSources(count, type)](Warp &warp, LaneMask lanes) {
-          target.access(
-              warp, lanes, Access::Write, [&](unsigned lane, uint8_t *bytes) {
-                for (unsigned i = 0; i < count; ++i)
-                  std::memcpy(bytes + i * size, &warp[sources[i]][lane], size);
-              });
-        };
+    std::vector<Slot> sources = s.takeSources(count, type);
+    dropCachePolicy(s);
+    return [=](Warp &warp, LaneMask lanes) {
+      accessInOrder(warp, lanes, target, Access::Write, semantics,
+                    [&](unsigned lane, uint8_t *bytes) {
+                      for (unsigned i = 0; i < count; ++i)
+                        std::memcpy(bytes + i * size, &warp[sources[i]][lane],
+                                    size);
+                    });
+    };
   }
   std::vector<Slot> results = s.takeResults(count);
   Reference source{space, s.takeAddress(), count * size};
+  dropCachePolicy(s);
   return [=](Warp &warp, LaneMask lanes) {
-    source.access(warp, lanes, Access::Read,
+    accessInOrder(warp, lanes, source, Access::Read, semantics,
                   [&](unsigned lane, uint8_t *bytes) {
                     for (unsigned i = 0; i < count; ++i) {
                       uint64_t value = loadBytes(bytes + i * size, size);
@@ -222,7 +160,8 @@ static uint64_t applyAtomic(AtomicOp op, Type type, uint64_t old, uint64_t b,
 }
 
 static Action decodeAtomic(Statement &s) {
-  dropHints(s);
+  Semantics semantics = Semantics::take(s);
+  semantics.strong = true;
   s.take("noftz");
   Space space = takeSpace(s);
   auto op = AtomicOp(s.requireOneOf(
@@ -234,21 +173,26 @@ static Action decodeAtomic(Statement &s) {
   Reference target{space, s.takeAddress(), type.getBytes()};
   Slot b = s.takeSource(type);
   Slot c = op == AtomicOp::CompareAndSwap ? s.takeSource(type) : b;
+  dropCachePolicy(s);
   return [=](Warp &warp, LaneMask lanes) {
-    target.access(
-        warp, lanes, Access::Atomic, [&](unsigned lane, uint8_t *bytes) {
-          uint64_t old = loadBytes(bytes, target.size);
-          uint64_t updated =
-              applyAtomic(op, type, old, warp[b][lane], warp[c][lane]);
-          std::memcpy(bytes, &updated, target.size);
-          warp[result][lane] = old;
-        });
+    accessInOrder(warp, lanes, target, Access::Atomic, semantics,
+                  [&](unsigned lane, uint8_t *bytes) {
+                    uint64_t old = loadBytes(bytes, target.size);
+                    uint64_t updated = applyAtomic(op, type, old, warp[b][lane],
+                                                   warp[c][lane]);
+                    std::memcpy(bytes, &updated, target.size);
+                    warp[result][lane] = old;
+                  });
   };
 }
 
 static Action decodeAddressConversion(Statement &s) {
   bool fromGeneric = s.take("to");
-  uint64_t window = getWindow(takeSpace(s));
+  Space space = takeSpace(s);
+  if (space == Space::Cluster)
+    space = Space::Shared;
+  uint64_t window =
+      space < Space::Global ? (unsigned(space) + 1) * kWindowSize : 0;
   s.requireOneOf({"u64"});
   Slot result = s.takeResult(), source = s.takeSource();
   return [=](Warp &warp, LaneMask lanes) {
@@ -258,108 +202,89 @@ static Action decodeAddressConversion(Statement &s) {
   };
 }
 
-static void commitCopies(Warp &warp, LaneMask lanes) {
-  forEachBit(lanes, [&](unsigned lane) { ++warp.numCommittedGroups[lane]; });
-}
-
-/// Completes the committed copies of `lanes`, but for their newest groups.
-static void awaitCopies(Warp &warp, LaneMask lanes, uint32_t numPendingGroups) {
-  std::erase_if(warp.asyncCopies, [&](Warp::AsyncCopy copy) {
-    if (!(lanes >> copy.lane & 1) ||
-        warp.numCommittedGroups[copy.lane] - copy.group <= numPendingGroups)
-      return false;
-    warp.block.sharedMemory.access(Access::EndAsyncWrite, warp.index,
-                                   copy.address, copy.size);
-    return true;
-  });
-}
-
-/// The bytes move at once, but any access to them faults until the wait that
-/// covers the copy. That is the same as completing at the last moment.
-static Action decodeAsyncCopy(Statement &s) {
-  s.requireOneOf({"async"});
-  if (s.take("commit_group"))
-    return commitCopies;
-  if (s.take("wait_group"))
-    return [pending = s.takeImmediate()](Warp &warp, LaneMask lanes) {
-      awaitCopies(warp, lanes, pending);
-    };
-  if (s.take("wait_all"))
-    return [](Warp &warp, LaneMask lanes) {
-      commitCopies(warp, lanes);
-      awaitCopies(warp, lanes, 0);
-    };
-
-  bool bypassesL1 = s.requireOneOf({"ca", "cg"});
-  s.requireOneOf({"shared", "shared::cta"});
-  s.requireOneOf({"global"});
-  dropHints(s);
-  Address to = s.takeAddress(), from = s.takeAddress();
-  uint64_t size = s.takeImmediate();
-  if (size != 16 && (bypassesL1 || (size != 4 && size != 8)))
-    s.reject("cannot copy ", size, " bytes");
-  // The last operand is a number of bytes, or a predicate to read none.
-  std::optional<Condition> ignoreSource;
-  std::optional<Slot> sourceSize;
-  if (s.nextIsPredicate())
-    ignoreSource = s.takeCondition();
-  else if (s.hasOperand())
-    sourceSize = s.takeSource();
-
-  Reference target{Space::Shared, to, unsigned(size)};
+static Action decodeMapAddress(Statement &s) {
+  s.take("shared::cluster");
+  s.requireOneOf({"u32", "u64"});
+  Slot result = s.takeResult(), source = s.takeSource(), rank = s.takeSource();
   return [=](Warp &warp, LaneMask lanes) {
-    LaneMask ignored = ignoreSource ? warp.test(*ignoreSource) : 0;
-    target.access(
-        warp, lanes, Access::BeginAsyncWrite,
-        [&](unsigned lane, uint8_t *bytes) {
-          uint32_t numRead = ignored >> lane & 1 ? 0
-                             : sourceSize        ? warp[*sourceSize][lane]
-                                                 : size;
-          if (numRead > size)
-            fail(Status::IllegalInstruction, "cp.async reads ", numRead,
-                 " bytes for a copy of ", size);
-          std::memset(bytes, 0, size);
-          if (numRead) {
-            uint64_t source = warp[from.base][lane] + from.offset;
-            checkAlignment(source, size);
-            std::memcpy(
-                bytes,
-                accessGlobal(warp.block.device, Access::Read, source, numRead),
-                numRead);
-          }
-          warp.asyncCopies.push_back({lane, warp.numCommittedGroups[lane],
-                                      uint32_t(warp[to.base][lane] + to.offset),
-                                      target.size});
-        });
+    warp.forEachLane(lanes, [&](unsigned lane) {
+      uint32_t target = warp[rank][lane];
+      if (target >= warp.cluster.blocks.size())
+        fail(Status::IllegalAddress, "the cluster has no block of rank ",
+             target);
+      warp[result][lane] =
+          (warp[source][lane] & ~(uint64_t(0xff) << kRankShift)) |
+          (target + 1) << kRankShift;
+    });
   };
 }
 
-/// Lane 8m + r points to row r of matrix m. Lane 4g + t receives the elements
-/// 2t and 2t + 1 of row g of each matrix, or with `.trans` those of column g.
-static Action decodeLoadMatrix(Statement &s) {
+/// Lane 8m + r points to row r of matrix m. Lane 4g + t holds the elements 2t
+/// and 2t + 1 of row g of each matrix, or with `.trans` those of column g.
+static Action decodeMatrixAccess(Statement &s) {
   s.takeWarpAligned();
   s.requireOneOf({"m8n8"});
   s.requireOneOf({"b16"});
   unsigned count = 1 << s.requireOneOf({"x1", "x2", "x4"});
+  LaneMask rowLanes = kAllLanes >> (kWarpSize - 8 * count);
   bool transpose = s.take("trans");
   Space space = takeSpace(s);
+  using Matrix = uint16_t[8][8];
+  auto at = [transpose](Matrix &matrix, unsigned lane,
+                        unsigned half) -> uint16_t & {
+    unsigned g = lane / 4, k = lane % 4 * 2 + half;
+    return transpose ? matrix[k][g] : matrix[g][k];
+  };
+
+  if (s.is("stmatrix")) {
+    Reference rows{space, s.takeAddress(), 16};
+    return [=, sources = s.takeSources(count)](Warp &warp, LaneMask lanes) {
+      checkWholeWarp(lanes);
+      Matrix matrices[4];
+      for (unsigned m = 0; m < count; ++m)
+        for (unsigned lane = 0; lane < kWarpSize; ++lane)
+          for (unsigned half : {0, 1})
+            at(matrices[m], lane, half) = warp[sources[m]][lane] >> 16 * half;
+      rows.access(warp, rowLanes, Access::Write,
+                  [&](unsigned lane, uint8_t *bytes) {
+                    std::memcpy(bytes, matrices[lane / 8][lane % 8], 16);
+                  });
+    };
+  }
   std::vector<Slot> results = s.takeResults(count);
   Reference rows{space, s.takeAddress(), 16};
   return [=](Warp &warp, LaneMask lanes) {
     checkWholeWarp(lanes);
-    uint16_t matrices[4][8][8];
-    rows.access(warp, kAllLanes >> (kWarpSize - 8 * count), Access::Read,
+    Matrix matrices[4];
+    rows.access(warp, rowLanes, Access::Read,
                 [&](unsigned lane, uint8_t *bytes) {
                   std::memcpy(matrices[lane / 8][lane % 8], bytes, 16);
                 });
     for (unsigned m = 0; m < count; ++m)
-      warp.compute(
-          results[m], lanes, [&, &matrix = matrices[m]](unsigned lane) {
-            unsigned g = lane / 4, k = lane % 4 * 2;
-            return transpose ? matrix[k][g] | uint32_t(matrix[k + 1][g]) << 16
-                             : matrix[g][k] | uint32_t(matrix[g][k + 1]) << 16;
-          });
+      warp.compute(results[m], lanes, [&](unsigned lane) {
+        return at(matrices[m], lane, 0) | uint32_t(at(matrices[m], lane, 1))
+                                              << 16;
+      });
   };
+}
+
+/// Instructions that only steer the caches.
+static Action decodeCacheHint(Statement &s) {
+  if (s.is("prefetch")) {
+    takeSpace(s);
+    s.requireOneOf(
+        {"L1", "L2", "L2::evict_last", "L2::evict_normal", "tensormap"});
+    s.takeAddress();
+  } else {
+    s.take("fractional");
+    s.requireOneOf({"L2::evict_first", "L2::evict_last", "L2::evict_normal",
+                    "L2::evict_unchanged"});
+    s.requireOneOf({"b64"});
+    s.takeResult();
+    if (s.hasOperand())
+      s.takeSource(kF32);
+  }
+  return [](Warp &, LaneMask) {};
 }
 
 Action decodeMove(Statement &s) {
@@ -399,10 +324,12 @@ Action decodeMemory(Statement &s) {
     return decodeAtomic(s);
   if (s.is("cvta"))
     return decodeAddressConversion(s);
-  if (s.is("cp"))
-    return decodeAsyncCopy(s);
-  if (s.is("ldmatrix"))
-    return decodeLoadMatrix(s);
+  if (s.is("mapa"))
+    return decodeMapAddress(s);
+  if (s.is("ldmatrix") || s.is("stmatrix"))
+    return decodeMatrixAccess(s);
+  if (s.is("prefetch") || s.is("createpolicy"))
+    return decodeCacheHint(s);
   return {};
 }
 

@@ -65,6 +65,8 @@ private:
   void parseInstruction(std::string_view first);
   Operand parseOperand();
   Operand parseScalar();
+  void parseVector(std::vector<Operand> &elements);
+  Dim3 parseSize();
 
   void declare(std::string_view name, Symbol symbol);
   Operand resolve(std::string_view name);
@@ -72,6 +74,7 @@ private:
   Lexer lexer;
   Module &module;
   std::vector<Scope> scopes;
+  unsigned architecture = 80;
 
   // The state of the kernel being parsed.
   Kernel *kernel = nullptr;
@@ -127,12 +130,18 @@ static std::optional<Slot> getSpecialRegister(std::string_view name) {
   static const std::map<std::string_view, Slot> scalars = {
       {"%laneid", kLaneIndex},
       {"%warpid", kWarpIndex},
+      {"%cluster_ctarank", kRankInCluster},
+      {"%cluster_nctarank", kBlocksPerCluster},
       {"%dynamic_smem_size", kDynamicSharedSize}};
   static const std::map<std::string_view, Slot> vectors = {
       {"%tid.", kThreadIndex},
       {"%ntid.", kBlockSize},
       {"%ctaid.", kBlockIndex},
-      {"%nctaid.", kGridSize}};
+      {"%nctaid.", kGridSize},
+      {"%clusterid.", kClusterIndex},
+      {"%nclusterid.", kNumClusters},
+      {"%cluster_ctaid.", kIndexInCluster},
+      {"%cluster_nctaid.", kClusterSize}};
   if (auto found = scalars.find(name); found != scalars.end())
     return found->second;
   auto found = vectors.find(name.substr(0, name.size() - 1));
@@ -315,19 +324,26 @@ Operand Parser::parseScalar() {
   return operand;
 }
 
+void Parser::parseVector(std::vector<Operand> &elements) {
+  lexer.expect("{");
+  do
+    elements.push_back(parseScalar());
+  while (lexer.takeIf(","));
+  lexer.expect("}");
+}
+
 Operand Parser::parseOperand() {
-  if (lexer.takeIf("{")) {
+  if (lexer.peek() == "{") {
     Operand vector{Operand::Vector};
-    do
-      vector.elements.push_back(parseScalar());
-    while (lexer.takeIf(","));
-    lexer.expect("}");
+    parseVector(vector.elements);
     return vector;
   }
   if (lexer.takeIf("[")) {
     Operand address{.kind = Operand::Address, .elements = {parseScalar()}};
     while (lexer.takeIf("+") || lexer.peek() == "-")
       address.value += parseLiteral().value;
+    if (lexer.takeIf(","))
+      parseVector(address.elements);
     lexer.expect("]");
     return address;
   }
@@ -363,6 +379,7 @@ void Parser::parseInstruction(std::string_view first) {
   }
   lexer.expect(";");
   Statement(mnemonic, std::move(operands), *constants).decode(instruction);
+  kernel->hasWgmma |= instruction.role == Instruction::Wgmma;
   kernel->code.push_back(std::move(instruction));
 }
 
@@ -417,24 +434,35 @@ void Parser::parseParameter() {
   declare(name, {Symbol::Variable, offset});
 }
 
+Dim3 Parser::parseSize() {
+  Dim3 size = {unsigned(parseCount()), 1, 1};
+  for (unsigned axis = 1; axis < 3 && lexer.takeIf(","); ++axis)
+    size[axis] = parseCount();
+  return size;
+}
+
 void Parser::parseKernelDirective() {
   std::string_view directive = lexer.take();
-  if (directive == ".maxntid" || directive == ".reqntid") {
-    Dim3 size = {unsigned(parseCount()), 1, 1};
-    for (unsigned axis = 1; axis < 3 && lexer.takeIf(","); ++axis)
-      size[axis] = parseCount();
-    (directive == ".maxntid" ? kernel->maxBlockSize
-                             : kernel->requiredBlockSize) = size;
-  } else if (directive == ".minnctapersm" || directive == ".maxnreg") {
-    parseCount();
-  } else {
+  if (directive == ".maxntid")
+    kernel->maxBlockSize = parseSize();
+  else if (directive == ".reqntid")
+    kernel->requiredBlockSize = parseSize();
+  else if (directive == ".reqnctapercluster")
+    kernel->requiredClusterSize = parseSize();
+  else if (directive == ".explicitcluster")
+    kernel->needsCluster = true;
+  else if (directive == ".minnctapersm")
+    kernel->minBlocksPerMultiprocessor = std::max<size_t>(parseCount(), 1);
+  else if (directive == ".maxnreg")
+    kernel->maxRegisters = parseCount();
+  else
     fail(Status::InvalidPtx, "unknown directive '", directive, "'");
-  }
 }
 
 void Parser::parseKernel() {
   kernel = &module.kernels.emplace_back();
   kernel->name = lexer.take();
+  kernel->architecture = architecture;
   constants.emplace(*kernel);
   dynamicSharedAlignment = 1;
   for (auto &[name, symbol] : scopes.front().symbols)
@@ -498,9 +526,11 @@ void Parser::parseModuleItem() {
     lexer.expect("64");
   } else if (token == ".target") {
     std::string_view target = lexer.take();
-    if (target.size() != 5 || !target.starts_with("sm_") || target > "sm_89")
-      fail(Status::InvalidPtx, "the emulator runs PTX up to sm_89, but not ",
+    if (target != "sm_90a" &&
+        (target.size() != 5 || !target.starts_with("sm_") || target > "sm_90"))
+      fail(Status::InvalidPtx, "the emulator runs PTX up to sm_90a, but not ",
            target);
+    std::from_chars(&target[3], &target[3] + 2, architecture);
     while (lexer.takeIf(","))
       lexer.take();
   } else {

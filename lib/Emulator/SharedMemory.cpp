@@ -13,89 +13,106 @@ namespace sparse_opt::emulator {
 
 void SharedMemory::reset(size_t size) {
   bytes.resize(size);
-  log2CellSize = 4;
-  cells.assign((size >> log2CellSize) + 1, Cell());
-  now = 0;
-  horizon = {};
-  commonHorizon = {};
+  cellSizes.assign(size / kLineSize + 1, kLineSize);
+  cells.resize(cellSizes.size() * kLineSize);
+  std::fill_n(cells.begin(), cellSizes.size(), Cell());
+  lists.assign(1, List());
 }
 
-void SharedMemory::refine(unsigned size) {
-  unsigned shift = log2CellSize - std::countr_zero(size);
-  cells.resize(cells.size() << shift);
-  for (size_t i = cells.size(); i--;)
-    cells[i] = cells[i >> shift];
-  log2CellSize -= shift;
-}
-
-inline void SharedMemory::update(Cell &cell, Access kind, unsigned warp,
-                                 uint32_t address) {
-  WarpMask self = WarpMask(1) << warp;
-  if (kind == Access::EndAsyncWrite) {
-    cell.state = Cell::Written;
-    cell.writers = {now, self};
-    return;
-  }
-
-  const char *name = kind == Access::Read ? "read" : "write";
-  auto checkOrderedAfter = [&](Accessors earlier, const char *earlierName) {
-    if (earlier.time < commonHorizon[warp])
-      return;
-    forEachBit(earlier.warps & ~self, [&](unsigned other) {
-      if (earlier.time >= horizon[warp][other])
-        fail(Status::LaunchFailed, "shared-memory race at offset ", address,
-             ": no barrier separates this ", name, " by warp ", warp,
-             " from a ", earlierName, " by warp ", other);
-    });
-  };
-  auto join = [&](Accessors &accessors) {
-    accessors = {now, (accessors.time == now ? accessors.warps : 0) | self};
-  };
-
-  if (cell.state == Cell::InFlight)
-    fail(Status::LaunchFailed, "shared-memory race at offset ", address, ": ",
-         name, " while a cp.async of warp ",
-         std::countr_zero(cell.writers.warps), " is in flight");
-  if (cell.state == Cell::Unwritten &&
-      (kind == Access::Read || kind == Access::Atomic))
-    fail(Status::LaunchFailed, "read of unwritten shared memory at offset ",
-         address);
-  if (kind != Access::Atomic || cell.state != Cell::Atomic)
-    checkOrderedAfter(cell.writers, "write");
-  if (kind == Access::Read)
-    return join(cell.readers);
-
-  checkOrderedAfter(cell.readers, "read");
-  join(cell.writers);
-  cell.state = kind == Access::Write    ? Cell::Written
-               : kind == Access::Atomic ? Cell::Atomic
-                                        : Cell::InFlight;
-}
-
-uint8_t *SharedMemory::access(Access kind, unsigned warp, uint32_t address,
-                              unsigned size) {
+void SharedMemory::checkBounds(uint32_t address, unsigned size) const {
   if (size_t(address) + size > bytes.size())
     fail(Status::IllegalAddress, "out-of-bounds shared access of ", size,
          " bytes at offset ", int32_t(address), " of ", bytes.size(), " bytes");
-  if (size >> log2CellSize == 0)
-    refine(size);
-  for (uint32_t at = address; at < address + size; at += 1 << log2CellSize)
-    update(cells[at >> log2CellSize], kind, warp, at);
+}
+
+void SharedMemory::split(uint32_t line, unsigned size) {
+  for (uint32_t at = line * kLineSize; at < (line + 1) * kLineSize; at += size)
+    getCell(at) = getCell(at & -cellSizes[line]);
+  cellSizes[line] = size;
+}
+
+inline SharedMemory::ListId SharedMemory::prepend(ListId list, EventId event,
+                                                  bool writes,
+                                                  const Clock &clock) {
+  for (ListId known : {list, lists[list].successor})
+    if (lists[known].head == event && lists[known].headWrites == writes)
+      return known;
+  // What races with an earlier access of the same sort races with this one too.
+  ListId tail = list;
+  while (tail && lists[tail].headWrites == writes &&
+         history[lists[tail].head].isBefore(clock) &&
+         history[event].kind != Event::Strong)
+    tail = lists[tail].tail;
+  lists.push_back({event, tail, writes, writes || lists[tail].anyWrites});
+  return lists[list].successor = lists.size() - 1;
+}
+
+inline void SharedMemory::update(Cell &cell, Access kind, EventId id,
+                                 const Clock &clock, uint32_t address) {
+  const Event &event = history[id], &writer = history[cell.writer];
+  bool writes = kind != Access::Read, isStrong = event.kind == Event::Strong;
+  auto checkAfter = [&](const Event &earlier, bool earlierWrites) {
+    if (!earlier.isBefore(clock) &&
+        !(isStrong && earlier.kind == Event::Strong))
+      fail(Status::LaunchFailed, "shared-memory race at offset ", address, ": ",
+           history.describeRace(event, writes ? "write" : "read", earlier,
+                                earlierWrites ? "write" : "read"));
+  };
+
+  if (!cell.writer && kind != Access::Write)
+    fail(Status::LaunchFailed, "read of unwritten shared memory at offset ",
+         address);
+  if (writer.kind == Event::BarrierInit)
+    fail(Status::LaunchFailed, "shared memory at offset ", address,
+         " holds an mbarrier, which must be invalidated first");
+  checkAfter(writer, /*earlierWrites=*/true);
+  if (event.isInAsyncProxy() && !writer.isInAsyncProxy() &&
+      writer.time > clock.getProxied(writer.agent))
+    fail(Status::LaunchFailed, "no fence.proxy.async lies between this ",
+         "instruction and an ordinary write to shared memory at offset ",
+         address);
+  for (ListId list = cell.users; list && (writes || lists[list].anyWrites);
+       list = lists[list].tail)
+    if (writes || lists[list].headWrites)
+      checkAfter(history[lists[list].head], lists[list].headWrites);
+
+  if (writes && (!isStrong || !cell.writer))
+    cell = {id, 0};
+  else
+    cell.users = prepend(cell.users, id, writes, clock);
+}
+
+uint8_t *SharedMemory::access(Access kind, EventId event, const Clock &clock,
+                              uint32_t address, unsigned size) {
+  checkBounds(address, size);
+  unsigned step = std::min(size, kLineSize);
+  for (uint32_t start = address; start < address + size; start += step) {
+    uint8_t &cellSize = cellSizes[start / kLineSize];
+    if (step < cellSize)
+      split(start / kLineSize, step);
+    for (uint32_t at = start; at < start + step; at += cellSize)
+      update(getCell(at), kind, event, clock, at);
+    if (step == kLineSize && getCell(start).writer == event &&
+        kind == Access::Write)
+      cellSize = kLineSize;
+  }
   return &bytes[address];
 }
 
-void SharedMemory::synchronize(WarpMask arrived, WarpMask released) {
-  ++now;
-  std::array<Time, kMaxWarps> merged = {};
-  forEachBit(arrived, [&](unsigned warp) {
-    for (unsigned other = 0; other < kMaxWarps; ++other)
-      merged[other] = std::max(merged[other], horizon[warp][other]);
-    merged[warp] = now;
-  });
-  forEachBit(released, [&](unsigned warp) {
-    horizon[warp] = merged;
-    commonHorizon[warp] = std::ranges::min(merged);
-  });
+void SharedMemory::checkBarrier(const Clock &clock, uint32_t address) {
+  checkBounds(address, 8);
+  const Event &init =
+      history[getCell(address & -cellSizes[address / kLineSize]).writer];
+  if (init.kind != Event::BarrierInit)
+    fail(Status::LaunchFailed, "there is no mbarrier at offset ", address);
+  if (!init.isBefore(clock))
+    fail(Status::LaunchFailed, "no barrier separates this use of the mbarrier ",
+         "at offset ", address, " from its initialisation");
+}
+
+void SharedMemory::eraseBarrier(uint32_t address) {
+  for (uint32_t at = address; at < address + 8; ++at)
+    getCell(at) = {};
 }
 
 unsigned countBankConflicts(const Lanes &addresses, LaneMask lanes,

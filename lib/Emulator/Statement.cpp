@@ -40,8 +40,9 @@ void Statement::decode(Instruction &instruction) {
     if (is("bra") && takeOperand().kind != Operand::Label)
       reject("expected a label");
   } else {
-    for (auto family : {decodeMove, decodeMemory, decodeSync, decodeMatrix,
-                        decodeFloat, decodeInteger})
+    for (auto family : {decodeMove, decodeAsyncCopy, decodeMemory,
+                        decodeMBarrier, decodeWarpgroup, decodeSync,
+                        decodeMatrix, decodeFloat, decodeInteger})
       if ((instruction.action = family(*this)))
         break;
     if (!instruction.action)
@@ -52,6 +53,12 @@ void Statement::decode(Instruction &instruction) {
   if (hasOperand())
     reject("too many operands");
   instruction.members = members;
+  if (is("wgmma"))
+    instruction.role = Instruction::Wgmma;
+  else if (is("mov") && results.size() == 1 && sources.size() == 1)
+    instruction.role = Instruction::Move;
+  instruction.results = std::move(results);
+  instruction.sources = std::move(sources);
 }
 
 bool Statement::isOnFloats() const {
@@ -88,6 +95,16 @@ Statement::requireOneOf(std::initializer_list<std::string_view> choices) {
   reject("expected ", list);
 }
 
+unsigned
+Statement::takeLeftmostOf(std::initializer_list<std::string_view> choices) {
+  auto found = std::ranges::find_first_of(modifiers, choices);
+  if (found == modifiers.end())
+    return requireOneOf(choices);
+  unsigned position = std::ranges::find(choices, *found) - choices.begin();
+  modifiers.erase(found);
+  return position;
+}
+
 Type Statement::takeType() {
   for (std::string_view modifier : modifiers)
     if (std::optional<Type> type = Type::parse(modifier)) {
@@ -103,6 +120,12 @@ const Operand &Statement::takeOperand() {
   return operands[nextOperand++];
 }
 
+void Statement::dropLastOperand() {
+  if (!hasOperand())
+    reject("too few operands");
+  operands.pop_back();
+}
+
 std::vector<Operand> Statement::takeElements(size_t count) {
   const Operand &operand = takeOperand();
   std::vector<Operand> elements =
@@ -112,16 +135,21 @@ std::vector<Operand> Statement::takeElements(size_t count) {
   return elements;
 }
 
-Slot Statement::getResult(const Operand &operand) const {
+Slot Statement::getRegister(const Operand &operand) const {
   if (operand.kind != Operand::Register || operand.negated)
     reject("operand ", nextOperand, " must be a register");
   return operand.slot;
 }
 
+Slot Statement::getResult(const Operand &operand) {
+  return results.emplace_back(getRegister(operand));
+}
+
 Slot Statement::getSource(const Operand &operand, Type type) {
   if (operand.kind == Operand::Integer || operand.kind == Operand::Real)
-    return constants.get(operand.getBits(type));
-  return operand.kind == Operand::Symbol ? operand.slot : getResult(operand);
+    return sources.emplace_back(constants.get(operand.getBits(type)));
+  return sources.emplace_back(
+      operand.kind == Operand::Symbol ? operand.slot : getRegister(operand));
 }
 
 Slot Statement::takeResult() { return takeResults(1).front(); }
@@ -165,9 +193,21 @@ uint64_t Statement::takeImmediate() {
 
 Address Statement::takeAddress() {
   const Operand &operand = takeOperand();
-  if (operand.kind != Operand::Address)
+  if (operand.kind != Operand::Address || operand.elements.size() != 1)
     reject("operand ", nextOperand, " must be an address");
   return {getSource(operand.elements[0], kU64), operand.value};
+}
+
+std::pair<Address, std::vector<Slot>>
+Statement::takeTensorAddress(size_t rank) {
+  const Operand &operand = takeOperand();
+  if (operand.kind != Operand::Address || operand.elements.size() != rank + 1)
+    reject("operand ", nextOperand, " must be a tensor map with ", rank,
+           " coordinates");
+  std::vector<Slot> coordinates;
+  for (size_t i = 1; i <= rank; ++i)
+    coordinates.push_back(getSource(operand.elements[i], kU32));
+  return {{getSource(operand.elements[0], kU64), operand.value}, coordinates};
 }
 
 void Statement::takeWarpAligned() {

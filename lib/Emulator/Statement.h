@@ -27,7 +27,7 @@ struct Operand {
   uint64_t value = 0;
   /// The type of a register, or of a real's bits.
   Type type = kF64;
-  /// The parts of `{a, b}` or `a|b`, or the base of an address.
+  /// The parts of `{a, b}` or `a|b`, or the base and coordinates of an address.
   std::vector<Operand> elements;
 
   /// The bits of a literal that is used as the type `use`.
@@ -70,6 +70,7 @@ public:
   std::optional<unsigned>
   takeOneOf(std::initializer_list<std::string_view> choices);
   unsigned requireOneOf(std::initializer_list<std::string_view> choices);
+  unsigned takeLeftmostOf(std::initializer_list<std::string_view> choices);
   /// Takes the leftmost type modifier.
   Type takeType();
 
@@ -80,6 +81,7 @@ public:
   bool nextIsPredicate() const {
     return nextIs(Operand::Register) && operands[nextOperand].type == kPred;
   }
+  void dropLastOperand();
   Slot takeResult();
   /// Takes `a|b`, or `a` and the sink.
   std::pair<Slot, Slot> takeResultPair();
@@ -90,6 +92,8 @@ public:
   Condition takeCondition();
   uint64_t takeImmediate();
   Address takeAddress();
+  /// Takes `[map, {coordinates}]`.
+  std::pair<Address, std::vector<Slot>> takeTensorAddress(size_t rank);
 
   /// Makes the lanes named by the next operand execute this together.
   Slot takeMemberMask();
@@ -107,7 +111,8 @@ public:
 private:
   const Operand &takeOperand();
   std::vector<Operand> takeElements(size_t count);
-  Slot getResult(const Operand &operand) const;
+  Slot getRegister(const Operand &operand) const;
+  Slot getResult(const Operand &operand);
   Slot getSource(const Operand &operand, Type type);
 
   std::string_view mnemonic, opcode;
@@ -115,6 +120,7 @@ private:
   std::vector<Operand> operands;
   size_t nextOperand = 0;
   std::optional<Slot> members;
+  std::vector<Slot> results, sources;
   ConstantPool &constants;
 };
 
@@ -124,6 +130,9 @@ Action decodeInteger(Statement &s);
 Action decodeFloat(Statement &s);
 Action decodeMove(Statement &s);
 Action decodeMemory(Statement &s);
+Action decodeAsyncCopy(Statement &s);
+Action decodeMBarrier(Statement &s);
+Action decodeWarpgroup(Statement &s);
 Action decodeSync(Statement &s);
 Action decodeMatrix(Statement &s);
 

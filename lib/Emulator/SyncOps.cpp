@@ -4,8 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Machine.h"
-#include "Statement.h"
+#include "MemoryAccess.h"
 
 namespace sparse_opt::emulator {
 
@@ -17,7 +16,31 @@ static void checkMembership(Warp &warp, LaneMask lanes, Slot members) {
   });
 }
 
+static Action decodeClusterBarrier(Statement &s) {
+  s.take("aligned");
+  s.requireConvergence();
+  if (s.take("arrive"))
+    return [relaxed = s.takeOneOf({"release", "relaxed"}) == 1u](
+               Warp &warp, LaneMask) { warp.cluster.arrive(warp, relaxed); };
+  s.requireOneOf({"wait"});
+  s.take("acquire");
+  return [](Warp &warp, LaneMask) {
+    if (!warp.clusterPhase)
+      fail(Status::IllegalInstruction,
+           "the warp waits at the cluster's barrier without arriving");
+    warp.waitFor("the cluster's barrier", [&warp] {
+      if (warp.clusterPhase == warp.cluster.phase)
+        return false;
+      warp.clusterPhase.reset();
+      warp.clock.join(warp.cluster.completed);
+      return true;
+    });
+  };
+}
+
 static Action decodeBarrier(Statement &s) {
+  if (s.take("cluster"))
+    return decodeClusterBarrier(s);
   if (s.take("warp")) {
     s.requireOneOf({"sync"});
     return [members = s.takeMemberMask()](Warp &warp, LaneMask lanes) {
@@ -26,18 +49,71 @@ static Action decodeBarrier(Statement &s) {
   }
   s.take("cta");
   s.take("aligned");
-  bool wait = s.requireOneOf({"arrive", "sync"});
+  enum Mode { Arrive, Sync, Reduce };
+  auto mode = Mode(s.requireOneOf({"arrive", "sync", "red"}));
   s.requireConvergence();
+  unsigned reduction = 0;
+  Slot result = kSink;
+  if (mode == Reduce) {
+    reduction = s.requireOneOf({"popc", "and", "or"});
+    s.takeType();
+    result = s.takeResult();
+  }
   Slot id = s.takeSource();
   std::optional<Slot> count;
-  if (s.hasOperand() || !wait)
+  if (mode == Arrive || (s.hasOperand() && !s.nextIsPredicate()))
     count = s.takeSource();
+  Condition vote = mode == Reduce ? s.takeCondition() : Condition();
   return [=](Warp &warp, LaneMask lanes) {
     unsigned lane = std::countr_zero(lanes);
     std::optional<uint32_t> numThreads;
     if (count)
       numThreads = warp[*count][lane];
-    warp.block.arrive(warp, warp[id][lane], numThreads, wait);
+    warp.block.arrive(warp, warp[id][lane], numThreads, mode != Arrive,
+                      mode == Reduce ? warp.test(vote) & lanes : 0);
+    warp.waitFor("a barrier", [&warp, result, reduction] {
+      if (warp.block.isWaiting(warp))
+        return false;
+      auto [votes, threads] = warp.block.tallies[warp.index];
+      unsigned answers[] = {votes, votes == threads, votes != 0};
+      warp[result].fill(answers[reduction]);
+      return true;
+    });
+  };
+}
+
+static Action decodeFence(Statement &s) {
+  if (s.take("proxy")) {
+    s.requireOneOf({"async"});
+    s.takeOneOf({"shared::cta", "shared::cluster"});
+    return [coversShared = !s.take("global")](Warp &warp, LaneMask) {
+      if (coversShared)
+        warp.clock.fenceProxy();
+      warp.tick();
+    };
+  }
+  s.take("mbarrier_init");
+  Semantics semantics = Semantics::take(s);
+  return [=](Warp &warp, LaneMask) {
+    // With neither named, a fence does both.
+    if (semantics.acquires || !semantics.releases)
+      fenceAcquire(warp, semantics.spansDevice);
+    if (semantics.releases || !semantics.acquires)
+      fenceRelease(warp, semantics.spansDevice);
+  };
+}
+
+static Action decodeElect(Statement &s) {
+  s.requireOneOf({"sync"});
+  std::pair<Slot, Slot> results = s.takeResultPair();
+  Slot members = s.takeMemberMask();
+  return [=](Warp &warp, LaneMask lanes) {
+    checkMembership(warp, lanes, members);
+    forEachBit(lanes, [&](unsigned lane) {
+      unsigned leader = std::countr_zero(LaneMask(lanes & warp[members][lane]));
+      warp[results.first][lane] = leader;
+      warp[results.second][lane] = lane == leader;
+    });
   };
 }
 
@@ -104,9 +180,18 @@ Action decodeSync(Statement &s) {
       warp.compute(result, lanes, [&](unsigned) { return lanes; });
     };
   }
-  if (s.is("membar") || s.is("fence")) {
-    s.takeOneOf({"sc", "acq_rel"});
-    s.requireOneOf({"cta", "gl", "gpu", "sys"});
+  if (s.is("elect"))
+    return decodeElect(s);
+  if (s.is("membar") || s.is("fence"))
+    return decodeFence(s);
+  if (s.is("griddepcontrol"))
+    return [waits = s.requireOneOf({"launch_dependents", "wait"})](Warp &warp,
+                                                                   LaneMask) {
+      warp.clock.advance(kEarlierGrids, waits);
+    };
+  if (s.is("nanosleep")) {
+    s.takeType();
+    s.takeSource();
     return [](Warp &, LaneMask) {};
   }
   if (s.is("trap"))

@@ -3,20 +3,27 @@
 import contextlib
 import ctypes
 
-import pytest
-
 from conftest import BUILD
+
+
+class DriverError(Exception):
+    pass
 
 
 class Driver:
     def __init__(self):
-        self.library = ctypes.CDLL(str(BUILD / "lib" / "libSparseOptEmulator.so"))
+        # Global, so that libraries loaded later find the driver's functions.
+        path = BUILD / "lib" / "libSparseOptEmulator.so"
+        self.library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
 
     def call(self, name, *arguments):
-        if status := getattr(self.library, name)(*arguments):
+        self.check(getattr(self.library, name)(*arguments))
+
+    def check(self, status):
+        if status:
             message = ctypes.c_char_p()
             self.library.cuGetErrorString(status, ctypes.byref(message))
-            pytest.fail(f"{name}: {message.value.decode()}")
+            raise DriverError(message.value.decode())
 
     def create(self, name, *arguments):
         handle = ctypes.c_void_p()

@@ -2,7 +2,9 @@ add_sparse_opt_unittest(EmulatorTests
   ArithmeticTest.cpp
   ExecutionTest.cpp
   Fixture.cpp
+  HopperTest.cpp
   MatrixTest.cpp
+  OrderingTest.cpp
   StrictnessTest.cpp
 
   LINK_LIBS

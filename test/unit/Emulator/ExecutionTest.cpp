@@ -160,18 +160,18 @@ TEST_F(Execution, CountsBytesAndBankConflicts) {
   EXPECT_EQ(count("launches", ""), 1u);
 }
 
-TEST_F(Driver, ReportsComputeCapability80) {
+TEST_F(Driver, ReportsComputeCapability90) {
   int major = 0, minor = 1;
   check(cuDeviceGetAttribute(&major, 75, 0));
   check(cuDeviceGetAttribute(&minor, 76, 0));
-  EXPECT_EQ(major * 10 + minor, 80);
+  EXPECT_EQ(major * 10 + minor, 90);
   EXPECT_EQ(cuDeviceGet(&major, 1), Status::InvalidDevice);
 }
 
 TEST_F(Driver, RefusesMachineCodeAndDamagedText) {
   Module *module = nullptr;
   EXPECT_EQ(cuModuleLoadData(&module, "\177ELF"), Status::NoBinaryForGpu);
-  EXPECT_EQ(cuModuleLoadData(&module, ".version 8.5 .target sm_90a"),
+  EXPECT_EQ(cuModuleLoadData(&module, ".version 8.5 .target sm_100a"),
             Status::InvalidPtx);
   std::string entry = ".version 8.5 .entry k(.param .b8 p[4]) { .reg .b32 "
                       "r<2>; /**/ ld.param.b32 r1, [p+0]; }";

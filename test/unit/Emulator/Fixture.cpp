@@ -54,8 +54,16 @@ Kernel *EmulatorTest::load(const std::string &body, unsigned stride) {
 Status EmulatorTest::launch(Kernel *kernel, Shape shape, DevicePointer in,
                             DevicePointer out) {
   void *parameters[] = {&in, &out};
-  return cuLaunchKernel(kernel, shape.blocks, 1, 1, shape.threads, 1, 1,
-                        shape.dynamicSharedBytes, nullptr, parameters, nullptr);
+  LaunchAttribute attributes[] = {
+      {LaunchAttribute::ClusterSize, {shape.clusterSize, 1, 1}},
+      {LaunchAttribute::ProgrammaticStreamSerialization, {shape.overlaps}}};
+  LaunchConfig config{{shape.blocks, 1, 1},
+                      {shape.threads, 1, 1},
+                      shape.dynamicSharedBytes,
+                      nullptr,
+                      attributes,
+                      2};
+  return cuLaunchKernelEx(&config, kernel, parameters, nullptr);
 }
 
 DevicePointer EmulatorTest::allocate(size_t words) {

@@ -17,8 +17,14 @@ namespace sparse_opt::emulator {
 using Words = std::vector<uint32_t>;
 
 struct Shape {
-  unsigned threads = 32, blocks = 1, dynamicSharedBytes = 0;
+  unsigned threads = 32, blocks = 1, dynamicSharedBytes = 0, clusterSize = 1;
+  bool overlaps = false;
 };
+
+/// Returns `body` less the first `part` of it.
+inline std::string without(std::string body, const std::string &part) {
+  return body.erase(body.find(part), part.size());
+}
 
 class EmulatorTest : public testing::Test {
 protected:
