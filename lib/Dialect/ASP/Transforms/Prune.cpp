@@ -6,6 +6,7 @@
 
 #include "sparse-opt/Compression/Masks.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Dialect/ASP/IR/TrainingInterfaces.h"
 #include "sparse-opt/Dialect/ASP/Transforms/PruningRegistry.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -137,7 +138,7 @@ PrunePass::findReasonToSkip(Weight &weight, const ParamMatches &exclusions) {
   if (isa<WeightEncodingAttr>(weight.param.getValue()) ||
       weight.param.getTensorType().getElementTypeBitWidth() <= CHAR_BIT)
     return "it is already quantised";
-  if (weight.otherUser && !tied)
+  if (weight.otherUser && !tied && !isa<OptimizerOpInterface>(weight.otherUser))
     return llvm::formatv("it is tied to another use, by '{0}'",
                          weight.otherUser->getName());
   if (!usesOwnMask(weight) &&

@@ -11,6 +11,7 @@
 #include "sparse-opt/Compression/Masks.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 #include "sparse-opt/Dialect/ASP/IR/QuantizationOps.h"
+#include "sparse-opt/Dialect/ASP/IR/TrainingInterfaces.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Threading.h"
@@ -245,6 +246,9 @@ SmallVector<Weight> asp::collectWeights(Operation *root,
       return;
     for (OpOperand &use : read->getUses()) {
       auto product = dyn_cast<MaskedMatmulOp>(use.getOwner());
+      // Pruning allows for an optimizer, which must not hide a real tie.
+      if (entry->second.otherUser && isa<OptimizerOpInterface>(use.getOwner()))
+        continue;
       if (product ? &use != &product.getWeightMutable()
                   : !isa<tensor::DimOp>(use.getOwner()))
         entry->second.otherUser = use.getOwner();
