@@ -19,6 +19,7 @@ config.environment["PATH"] = os.pathsep.join(
     ]
 )
 config.substitutions += [
+    ("%plugin", os.path.join(config.sparse_opt_build_dir, "lib/SparseOptPlugin.so")),
     ("%python", sys.executable),
     ("%llvm_lib_dir", config.llvm_lib_dir),
 ]

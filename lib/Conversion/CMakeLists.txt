@@ -4,6 +4,7 @@ add_sparse_opt_mlir_library(SparseOptConversion
   LowerQuantizationOps.cpp
   LowerToLinalg.cpp
   LowerTrainingOps.cpp
+  Patterns.cpp
   RaiseAttention.cpp
   RaiseLayers.cpp
   RaiseMatmuls.cpp

@@ -3,6 +3,7 @@ add_sparse_opt_mlir_library(SparseOptDriver
   CommandLine.cpp
   Compile.cpp
   CompileFlags.cpp
+  ExportWeights.cpp
   Outputs.cpp
   ReplaceWeights.cpp
   Report.cpp

@@ -7,6 +7,7 @@
 #include "sparse-opt/Driver/Compile.h"
 
 #include "Calibration.h"
+#include "ExportWeights.h"
 #include "Files.h"
 #include "Outputs.h"
 #include "SpQRCheckpoint.h"
@@ -78,6 +79,9 @@ void asp::checkOptions(const CompileOptions &options) {
                 *options.quantize);
   if (options.exportONNX && !isONNX(options))
     throw Error("--export-onnx needs an ONNX model to start from");
+  if (options.exportWeights && options.quantize)
+    throw Error("--export-weights writes floating-point weights, so it cannot "
+                "go with --quantize; use --export-onnx");
 }
 
 /// Tensor cores multiply only narrow types, and narrowing changes numbers.
@@ -216,6 +220,7 @@ static FailureOr<Report> compileIn(MLIRContext &context,
       (options.weights && failed(replaceWeights(*module, *options.weights))))
     return failure();
 
+  WeightExporter exporter(*module);
   StageRunner stages(*module, outputs.getIRFolder());
   if (failed(describeEntryPoints(*module)) ||
       failed(stages.run("raised", buildRaising)) ||
@@ -245,6 +250,8 @@ static FailureOr<Report> compileIn(MLIRContext &context,
       return failure();
   }
 
+  if (outputs.getWeightsFile())
+    exporter.write(*outputs.getWeightsFile());
   if (outputs.getSpQRFolder())
     writeSpQRCheckpoint(*module, options.weights, *outputs.getSpQRFolder());
 

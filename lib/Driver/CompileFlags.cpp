@@ -38,6 +38,8 @@ std::vector<Flag> asp::listFlags(CompileOptions &options) {
        "Also write the ONNX model with its new weights"},
       {"export-spqr", "dir", &options.exportSpQR,
        "Also write an SpQR model as a Hugging Face folder"},
+      {"export-weights", "file", &options.exportWeights,
+       "Also write the new weights and their masks as safetensors"},
       {"keep-ir", "dir", &options.keepIR,
        "Save the IR of each stage, and any PTX"},
   };

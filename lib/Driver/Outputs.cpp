@@ -7,6 +7,7 @@
 #include "Outputs.h"
 
 #include "sparse-opt/Runtime/Error.h"
+#include "sparse-opt/Runtime/Interrupt.h"
 #include "sparse-opt/Runtime/Manifest.h"
 
 using namespace mlir::asp;
@@ -73,17 +74,22 @@ Outputs::Outputs(const CompileOptions &options, AtomicOutput::Kind kind)
           spqr.emplace(*options.exportSpQR, AtomicOutput::Kind::NewFolder)
               .getPath();
   }
-  if (options.exportONNX) {
-    onnxFile = stage("--export-onnx", *options.exportONNX);
-    if (onnxFile)
-      fs::create_directories(onnxFile->parent_path());
-    else
-      onnxFile =
-          onnx.emplace(*options.exportONNX, AtomicOutput::Kind::File).getPath();
-    if (onnx)
-      onnxData.emplace(*options.exportONNX + kDataSuffix,
-                       AtomicOutput::Kind::File);
-  }
+  auto stageFile = [&](const char *flag, const std::string &path,
+                       std::optional<AtomicOutput> &output) {
+    std::optional<fs::path> inside = stage(flag, path);
+    if (!inside)
+      return output.emplace(path, AtomicOutput::Kind::File).getPath();
+    fs::create_directories(inside->parent_path());
+    return *inside;
+  };
+  if (options.exportWeights)
+    weightsFile =
+        stageFile("--export-weights", *options.exportWeights, weights);
+  if (options.exportONNX)
+    onnxFile = stageFile("--export-onnx", *options.exportONNX, onnx);
+  if (onnx)
+    onnxData.emplace(*options.exportONNX + kDataSuffix,
+                     AtomicOutput::Kind::File);
 }
 
 fs::path Outputs::getONNXDataFile() const {
@@ -92,7 +98,10 @@ fs::path Outputs::getONNXDataFile() const {
 }
 
 void Outputs::commit() {
+  throwIfInterrupted();
   model.commit();
+  if (weights)
+    weights->commit();
   if (spqr)
     spqr->commit();
   if (onnxData && fs::exists(onnxData->getPath()))

@@ -36,6 +36,9 @@ public:
   const std::optional<std::filesystem::path> &getSpQRFolder() const {
     return spqrFolder;
   }
+  const std::optional<std::filesystem::path> &getWeightsFile() const {
+    return weightsFile;
+  }
   const std::optional<std::filesystem::path> &getIRFolder() const {
     return irFolder;
   }
@@ -45,8 +48,9 @@ public:
 private:
   sparse_opt::AtomicOutput model;
   /// Absent for an export that is part of the model's folder.
-  std::optional<sparse_opt::AtomicOutput> onnx, onnxData, spqr;
-  std::optional<std::filesystem::path> onnxFile, spqrFolder, irFolder;
+  std::optional<sparse_opt::AtomicOutput> onnx, onnxData, spqr, weights;
+  std::optional<std::filesystem::path> onnxFile, spqrFolder, weightsFile,
+      irFolder;
 };
 
 } // namespace mlir::asp

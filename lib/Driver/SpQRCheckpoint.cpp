@@ -257,16 +257,8 @@ void CheckpointWriter::addPacked(const std::string &layer,
 }
 
 void CheckpointWriter::addDense(const std::string &name, ParamOp param) {
-  TensorView &view = tensors[name] = getView(param, buffers.emplace_back());
-  if (!param.getLayout())
-    return;
-  SmallVector<int64_t> layout = invertPermutationVector(*param.getLayout());
-  SmallVector<char, 0> permuted(view.getByteSize());
-  copyPermuted(view, layout, permuted);
-  buffers.back() = std::move(permuted);
-  view.data = buffers.back().data();
-  llvm::copy(applyPermutation(ArrayRef(view.shape), layout),
-             view.shape.begin());
+  tensors[name] =
+      getAuthorsView(param, param.getLayout(), buffers.emplace_back());
 }
 
 void CheckpointWriter::write(json::Object config, const fs::path &folder) {

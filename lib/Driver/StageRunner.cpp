@@ -7,10 +7,12 @@
 #include "StageRunner.h"
 
 #include "Files.h"
+#include "sparse-opt/Runtime/Interrupt.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/IR/BuiltinDialect.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/Pass/PassInstrumentation.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
@@ -38,6 +40,15 @@ static void freeUnusedBlobs(ModuleOp module) {
     manager.update(name, AsmResourceBlob());
 }
 
+namespace {
+struct StopIfInterrupted : PassInstrumentation {
+  void runBeforePass(Pass *pass, Operation *) override {
+    if (sparse_opt::isInterrupted())
+      signalPassFailure(pass);
+  }
+};
+} // namespace
+
 StageRunner::StageRunner(ModuleOp module,
                          std::optional<std::filesystem::path> folder)
     : module(module), folder(std::move(folder)) {
@@ -50,6 +61,7 @@ LogicalResult StageRunner::run(StringRef name,
                                function_ref<void(OpPassManager &)> build) {
   auto manager = PassManager::on<ModuleOp>(module.getContext(),
                                            PassManager::Nesting::Implicit);
+  manager.addInstrumentation(std::make_unique<StopIfInterrupted>());
   build(manager);
   std::string origin;
   llvm::raw_string_ostream os(origin);
@@ -62,7 +74,9 @@ LogicalResult StageRunner::run(StringRef name,
 
 LogicalResult StageRunner::runStep(StringRef name, StringRef origin,
                                    function_ref<LogicalResult()> step) {
-  if (failed(step()))
+  LogicalResult result = step();
+  sparse_opt::throwIfInterrupted();
+  if (failed(result))
     return failure();
   finishStage(name, origin);
   return success();

@@ -6,6 +6,7 @@
 
 #include "WeightFiles.h"
 
+#include "Files.h"
 #include "sparse-opt/Runtime/Error.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -103,4 +104,20 @@ void asp::copyPermuted(const TensorView &tensor, ArrayRef<int64_t> layout,
     for (int64_t i = 0; i < length; ++i, next += width)
       std::memcpy(next, start + i * step, width);
   }
+}
+
+TensorView asp::getAuthorsView(ParamOp param,
+                               std::optional<ArrayRef<int64_t>> layout,
+                               SmallVector<char, 0> &storage) {
+  TensorView view = getView(param, storage);
+  if (!layout)
+    return view;
+  SmallVector<int64_t> inverse = invertPermutationVector(*layout);
+  SmallVector<char, 0> permuted(view.getByteSize());
+  copyPermuted(view, inverse, permuted);
+  storage = std::move(permuted);
+  view.data = storage.data();
+  llvm::copy(applyPermutation(ArrayRef(view.shape), inverse),
+             view.shape.begin());
+  return view;
 }

@@ -42,6 +42,12 @@ llvm::json::Value readJSON(const std::filesystem::path &path);
 void copyPermuted(const sparse_opt::TensorView &tensor,
                   ArrayRef<int64_t> layout, MutableArrayRef<char> result);
 
+/// The value of `param` with its `layout` undone. It may be copied to
+/// `storage`.
+sparse_opt::TensorView getAuthorsView(ParamOp param,
+                                      std::optional<ArrayRef<int64_t>> layout,
+                                      SmallVector<char, 0> &storage);
+
 } // namespace mlir::asp
 
 #endif // SPARSE_OPT_LIB_DRIVER_WEIGHTFILES_H

@@ -8,6 +8,7 @@
 #include "ThreadPool.h"
 #include "sparse-opt/Runtime/Error.h"
 #include "sparse-opt/Runtime/HostBuffer.h"
+#include "sparse-opt/Runtime/Interrupt.h"
 
 #include <chrono>
 #include <cstring>
@@ -67,6 +68,9 @@ private:
 
   static void parallelFor(const abi::Call *call, abi::Task task,
                           const int64_t *arguments, int64_t count) {
+    // Nothing can be thrown through compiled code, so it runs out idly.
+    if (isInterrupted())
+      return;
     static_cast<CPUExecutor *>(call->context)
         ->pool.parallelFor(task, arguments, count);
   }

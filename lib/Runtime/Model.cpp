@@ -11,6 +11,7 @@
 #include "Inputs.h"
 #include "SharedLibrary.h"
 #include "sparse-opt/Runtime/Error.h"
+#include "sparse-opt/Runtime/Interrupt.h"
 #include "sparse-opt/Runtime/Safetensors.h"
 
 #include <algorithm>
@@ -119,6 +120,10 @@ Model::Model(const fs::path &folder, ModelOptions options)
 
 const Manifest &Model::getManifest() const { return impl->manifest; }
 
+const Manifest::EntryPoint &Model::getEntryPoint(std::string_view name) const {
+  return impl->manifest.entryPoints[impl->findEntryPoint(name)];
+}
+
 std::string Model::getEmulatorCounts() const {
   return impl->device->getEmulatorCounts();
 }
@@ -218,7 +223,9 @@ void ExecutionContext::run(const TensorMap &inputs, Results &results,
   bindInputs(signature, inputs, impl->request);
   impl->plan(model.functions[position].plan, signature.outputs, results);
   impl->request.function = model.functions[position].run;
-  model.reportCheck(impl->executor->execute(impl->request));
+  int32_t status = impl->executor->execute(impl->request);
+  throwIfInterrupted();
+  model.reportCheck(status);
 }
 
 std::vector<LayerTime> ExecutionContext::profile(const TensorMap &inputs,

@@ -1,6 +1,7 @@
-"""Puts the built tools on the PATH, and skips slow tests unless asked."""
+"""Puts the built tools and package within reach, and skips slow tests unless asked."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("SPARSE_OPT_BUILD_DIR", ROOT / "build"))
 os.environ["PATH"] = os.pathsep.join([str(BUILD / "bin"), os.environ["PATH"]])
+os.environ["PYTHONPATH"] = str(BUILD / "python")
+sys.path.insert(0, os.environ["PYTHONPATH"])
 
 
 def pytest_addoption(parser):

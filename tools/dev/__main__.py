@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import packages
 from .build import build, refresh_docs
-from .common import BUILD, PYTHON, DevError, prepend_to_path, say
+from .common import BUILD, PYTHON, DevError, prepend_to_path, run, say
 from .lint import lint
 from .suites import run_all
 
@@ -15,6 +15,7 @@ from .suites import run_all
 PROGRAMS = {
     "demo": "demo",
     "bench": "benchmark",
+    "bench-calls": "benchmark.calls",
     "bench-masks": "benchmark.masks",
     "bench-training": "benchmark.training",
     "fashion-mnist": "demo.fashion_mnist",
@@ -31,9 +32,11 @@ def make_parser() -> argparse.ArgumentParser:
     check = add("lint", help="check format, style and types")
     check.add_argument("paths", nargs="*", type=Path, metavar="FILE")
     add("bench", add_help=False, help="time compiled models beside ONNX Runtime")
+    add("bench-calls", add_help=False, help="time calls through C and Python")
     add("bench-masks", add_help=False, help="time mask methods beside Paddle")
     add("bench-training", add_help=False, help="time steps beside PyTorch and Paddle")
     add("fashion-mnist", add_help=False, help="write the training tutorial's files")
+    add("deb", help="build the Debian package into build")
     add("docs", help="regenerate docs/reference")
     return parser
 
@@ -54,6 +57,9 @@ def run_program(package: str, arguments: list[str]) -> None:
             packages.install_system("dataset-fashion-mnist")
         offer_cuda_tools()
         build("sparse-compile", "sparse-run", "sparse-train", "machine-limits")
+        if package == "benchmark.calls":
+            build("call-time", "_compiler", "_runtime")
+    os.environ["PYTHONPATH"] += f"{os.pathsep}{BUILD / 'python'}"
     prepend_to_path(BUILD / "bin")
     os.execv(PYTHON, [str(PYTHON), "-P", "-u", "-m", package, *arguments])
 
@@ -76,10 +82,14 @@ def main() -> bool:
             if options.long:
                 packages.install_cutlass()
                 packages.install_peers()
-                packages.install_system("dataset-fashion-mnist")
+                packages.install_system("dataset-fashion-mnist", "dpkg-dev", "file")
             return run_all(options.long)
         case "lint":
             return lint(options.paths)
+        case "deb":
+            packages.install_system("dpkg-dev", "file")
+            build("tools/all", "lib/all")
+            run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", BUILD)
         case "docs":
             refresh_docs()
     return True

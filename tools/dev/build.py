@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from . import packages
 from .common import BUILD, NUM_JOBS, ROOT, capture, run, say
 
 DOCS_TARGET = "sparse-opt-doc"
@@ -13,6 +14,7 @@ REFERENCE_DOCS = ROOT / "docs" / "reference"
 def configure(preset: str = "default") -> Path:
     """Returns the preset's build folder. One that exists keeps its settings."""
     folder = BUILD if preset == "default" else ROOT / f"build-{preset}"
+    packages.install("bindings")
     if not (folder / "build.ninja").exists():
         say(f"configuring {folder.name}")
         capture("cmake", "--preset", preset, "--log-level=WARNING")

@@ -6,10 +6,10 @@ set -euo pipefail
 packages=(
   ccache clang-22 clang-format-22 clang-tidy-22 cmake git libclang-rt-22-dev
   libgmock-dev libgtest-dev libmlir-22-dev libonnx-dev libopenmpi-dev
-  liblapacke-dev libopenblas-dev
+  libdlpack-dev liblapacke-dev libopenblas-dev
   libprotobuf-dev libxxhash-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools
   ninja-build nlohmann-json3-dev openmpi-bin
-  protobuf-compiler python3-venv time
+  protobuf-compiler python3-dev python3-venv time
 )
 # What only some commands need.
 packages+=("$@")

@@ -6,6 +6,8 @@ from . import packages
 from .common import PYTHON, ROOT, DevError, capture, say, succeeds
 from .tidy import run_clang_tidy
 
+EXAMPLES = ROOT / "docs" / "examples"
+
 
 def list_files(paths: list[Path]) -> list[Path]:
     """Lists the files under `paths` that Git tracks or does not ignore."""
@@ -32,10 +34,11 @@ def lint(paths: list[Path]) -> bool:
         results["ruff format"] = succeeds(*ruff, "format", "--diff", *python)
         if typed := [file for file in python if not file.is_relative_to(ROOT / "test")]:
             results["mypy"] = succeeds(PYTHON, "-m", "mypy", *typed)
-    if formatted := select(".cpp", ".h", ".cu"):
+    if formatted := select(".c", ".cpp", ".h", ".cu"):
         flags = ["--dry-run", "--Werror"]
         results["clang-format"] = succeeds("clang-format-22", *flags, *formatted)
-    if compiled := select(".cpp", ".h"):
+    # The examples are projects of their own, which the build knows nothing of.
+    if compiled := [f for f in select(".cpp", ".h") if not f.is_relative_to(EXAMPLES)]:
         results["clang-tidy"] = run_clang_tidy(compiled)
 
     for tool, succeeded in results.items():

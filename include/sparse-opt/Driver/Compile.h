@@ -32,6 +32,7 @@ struct CompileOptions {
   std::optional<std::string> weights;
   std::optional<std::string> exportONNX;
   std::optional<std::string> exportSpQR;
+  std::optional<std::string> exportWeights;
   std::optional<std::string> keepIR;
 };
 

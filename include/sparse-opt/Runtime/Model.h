@@ -35,6 +35,9 @@ public:
                  ModelOptions options = {});
 
   const Manifest &getManifest() const;
+  /// The entry point that `ExecutionContext::run` takes for this name. Throws
+  /// `Error` if there is none.
+  const Manifest::EntryPoint &getEntryPoint(std::string_view name = {}) const;
 
   /// What the emulator has counted in this process; empty without it.
   std::string getEmulatorCounts() const;

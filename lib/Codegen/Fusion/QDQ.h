@@ -7,18 +7,10 @@
 #ifndef SPARSE_OPT_LIB_CODEGEN_FUSION_QDQ_H
 #define SPARSE_OPT_LIB_CODEGEN_FUSION_QDQ_H
 
+#include "sparse-opt/Codegen/Fusion/QDQPatterns.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Quantization/Codes.h"
 
 namespace mlir::asp {
-
-/// Cancels and merges pairs, and drops clamps that a quantiser repeats.
-void populateQDQPairPatterns(RewritePatternSet &patterns,
-                             SymbolTableCollection &symbols);
-
-/// Moves dequantisers down and quantisers up, past ops that only move or select
-/// elements, so that they meet each other or a product.
-void populateQDQLayoutPatterns(RewritePatternSet &patterns,
-                               SymbolTableCollection &symbols);
 
 /// Makes each product under `root` whose weight is dequantised from a parameter
 /// multiply codes or, failing that, read an encoded weight.

@@ -1,6 +1,7 @@
 # A library of its own, so that the runtime never links BLAS.
 find_package(BLAS REQUIRED)
 find_library(LAPACKE_LIBRARY lapacke REQUIRED)
+export_sparse_opt_dependency(BLAS)
 
 add_sparse_opt_library(SparseOptSolvers
   ErrorFeedback.cpp
@@ -9,6 +10,6 @@ add_sparse_opt_library(SparseOptSolvers
 
   LINK_LIBS
   SparseOptCompression
-  ${LAPACKE_LIBRARY}
-  ${BLAS_LIBRARIES}
+  $<BUILD_INTERFACE:${LAPACKE_LIBRARY}>$<INSTALL_INTERFACE:lapacke>
+  BLAS::BLAS
 )

@@ -110,6 +110,7 @@ asp::compileForTraining(const TrainOptions &options, bool split,
   CompileOptions student = options.compile;
   student.keepIR = checkOutputs(options);
   student.exportONNX.reset();
+  student.exportWeights.reset();
   // Only the trained model gets real codes.
   student.quantize.reset();
   student.quantizeRules.clear();

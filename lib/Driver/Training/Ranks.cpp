@@ -40,7 +40,11 @@ Ranks::getShare(std::span<const int64_t> samples) const {
 Ranks::Ranks() {
   if (!hasOtherRanks())
     return;
-  int provided;
+  int isStarted, provided;
+  MPI_Initialized(&isStarted);
+  if (isStarted)
+    throw Error("MPI has been started before: a process under mpirun can train "
+                "only once");
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   MPI_Comm_rank(MPI_COMM_WORLD, &index);
   MPI_Comm_size(MPI_COMM_WORLD, &count);

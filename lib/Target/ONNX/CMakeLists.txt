@@ -1,5 +1,7 @@
 find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED CONFIG)
+export_sparse_opt_dependency(Protobuf)
+export_sparse_opt_dependency(ONNX CONFIG)
 
 # Only the protobuf classes are used. ONNX's checker and shape inference would
 # tie the opsets that can be imported to the age of the installed library.

@@ -3,6 +3,7 @@ add_sparse_opt_unittest(RuntimeTests
   GPUDeviceTest.cpp
   ModelTest.cpp
   SafetensorsTest.cpp
+  SessionTest.cpp
   ThreadPoolTest.cpp
 
   LINK_LIBS SparseOptRuntime)
@@ -11,6 +12,10 @@ target_link_options(RuntimeTests PRIVATE LINKER:--wrap=_Znwm)
 set_target_properties(RuntimeTests PROPERTIES
   BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 add_dependencies(RuntimeTests SparseOptEmulator)
+if(TARGET SparseOptRuntimeC)
+  target_sources(RuntimeTests PRIVATE CAPITest.cpp)
+  target_link_libraries(RuntimeTests PRIVATE SparseOptRuntimeC)
+endif()
 
 foreach(version 1 2)
   set(model TestModel${version})

@@ -1,7 +1,8 @@
 add_sparse_opt_unittest(TransformsTests
+  CAPITest.cpp
   ExtensionsTest.cpp
 
   LINK_LIBS
-  SparseOptTraining
+  SparseOptCAPI
 )
 add_dependencies(TransformsTests SparseOptIncGen)

@@ -1,0 +1,114 @@
+"""Runs the examples in the README and the docs."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+from onnx import helper
+from safetensors.numpy import save_file
+
+from conftest import BUILD, ROOT
+from harness import needs_ptxas, save_onnx, tool
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEEDS_PYTORCH = re.compile("torch|transformers")
+
+
+def read_blocks(page, languages):
+    return re.findall(rf"^```(?:{languages})\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def read_commands(page):
+    """The lines of shell blocks that start one of our tools, or load the plugin."""
+    text = "".join(read_blocks(page, "sh")).replace("\\\n", "")
+    return re.findall(r"^(?:sparse-|mlir-opt ).*", text, re.M)
+
+
+def pages_with(read, *arguments):
+    pages = [page for page in PAGES if read(page, *arguments)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """What the examples take for granted."""
+    folder, random = tmp_path_factory.mktemp("docs"), np.random.default_rng(0)
+    shapes = {
+        "embeddings": (32, 64),
+        "encoder.layer.0": (32, 32),
+        "classifier": (10, 32),
+    }
+    weights = {
+        f"{name}.weight": random.standard_normal(shape, np.float32) / 8
+        for name, shape in shapes.items()
+    }
+    values = ["x", "a", "b", "y"]
+    nodes = [
+        helper.make_node("Gemm", [values[i], name], [values[i + 1]], transB=1)
+        for i, name in enumerate(weights)
+    ]
+    ports = {"x": (np.float32, ["batch", 64])}, {"y": (np.float32, ["batch", 10])}
+    model = save_onnx(folder / "model.onnx", nodes, *ports, weights)
+    tool("sparse-translate", "--import-onnx", model, "-o", folder / "model.mlir")
+    passes = ["--asp-raise-matmuls", "--asp-prune", "--emit-bytecode"]
+    tool("sparse-opt", folder / "model.mlir", *passes, "-o", folder / "pruned.mlirbc")
+    export = ["--export-onnx", folder / "already-quantised.onnx"]
+    tool("sparse-compile", model, "-o", folder / "compiled", "--quantize=int8", *export)
+
+    inputs = {"x": random.standard_normal((40, 64), np.float32)}
+    for name in ("in", "input", "samples"):
+        save_file(inputs, folder / f"{name}.safetensors")
+    save_file(
+        inputs | {"labels": random.integers(10, size=40)}, folder / "train.safetensors"
+    )
+    return folder
+
+
+@pytest.fixture
+def workspace(files, tmp_path, monkeypatch):
+    shutil.copytree(files, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PREFIX", str(BUILD))
+
+
+@needs_ptxas
+@pages_with(read_commands)
+def test_commands(page, workspace):
+    tools = re.search(
+        "LLVM_DIR:PATH=(.*)/lib/cmake", (BUILD / "CMakeCache.txt").read_text()
+    )[1]
+    for command in read_commands(page):
+        tool("bash", "-o", "pipefail", "-c", f"PATH={tools}/bin:$PATH; {command}")
+
+
+@pages_with(read_blocks, "python")
+def test_python(page, workspace):
+    blocks = read_blocks(page, "python")
+    exec("".join(b for b in blocks if not NEEDS_PYTORCH.search(b)), {})
+
+
+@pytest.mark.long
+def test_python_with_pytorch(workspace, capsys):
+    pytest.importorskip("transformers")
+    pytest.importorskip("onnxscript")
+    headline, *others = read_blocks(ROOT / "docs/python.md", "python")
+    assert len([line for line in headline.splitlines() if line]) == 5
+    assert read_blocks(ROOT / "README.md", "python") == [headline]
+    names = {}
+    exec(headline, names)
+    assert "torch.Size([1, 9, 384])" in capsys.readouterr().out
+    assert (
+        sum(layer["sparse_kernel"] for layer in names["model"].report["layers"]) == 37
+    )
+    exec("".join(others), names)
+
+
+def test_the_embedding_guide_quotes_projects_that_are_built():
+    sources = [
+        p.read_text() for p in (ROOT / "docs/examples").rglob("*") if p.is_file()
+    ]
+    blocks = read_blocks(ROOT / "docs/embedding.md", r"c|c\+\+|cmake|tablegen")
+    assert blocks
+    for block in blocks:
+        assert any("".join(block.split()) in "".join(s.split()) for s in sources), block
