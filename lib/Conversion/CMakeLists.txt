@@ -9,6 +9,8 @@ add_sparse_opt_mlir_library(SparseOptConversion
   RaiseLayers.cpp
   RaiseMatmuls.cpp
   RaiseNorm.cpp
+  RaiseQuantizers.cpp
+  RaiseWeights.cpp
 
   LINK_LIBS
   SparseOptDialect

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "RaiseOperands.h"
 #include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 
@@ -44,16 +45,44 @@ static Value createCopy(OpBuilder &builder, Location loc, Value tensor) {
       /*dynamicSizes=*/ValueRange(), tensor);
 }
 
+static bool becomesGlobal(ParamOp param) {
+  return param.getIsMutable() || param->hasAttr(kGlobalAttr);
+}
+
 static void lowerRead(RewriterBase &rewriter, ReadOp read, ParamOp param) {
-  if (!param.getIsMutable()) {
+  if (!becomesGlobal(param)) {
     rewriter.replaceOpWithNewOp<arith::ConstantOp>(
         read, cast<TypedAttr>(param.getValue()));
     return;
   }
-  // A bufferised load aliases the global, so a later store would show through.
   Value loaded = ml_program::GlobalLoadOp::create(
       rewriter, read.getLoc(), read.getType(), read.getParamAttr());
-  rewriter.replaceOp(read, createCopy(rewriter, read.getLoc(), loaded));
+  // A bufferised load aliases the global, so a later store would show through.
+  if (param.getIsMutable())
+    loaded = createCopy(rewriter, read.getLoc(), loaded);
+  rewriter.replaceOp(read, loaded);
+}
+
+/// Pruning writes its zeros into a frozen weight, so a host need not apply the
+/// mask again on each call.
+static void dropRedundantMask(RewriterBase &rewriter, MaskedMatmulOp op,
+                              SymbolTableCollection &symbols) {
+  Value read = op.getMask();
+  ParamOp mask = read ? getFrozenParam(read, symbols) : ParamOp();
+  ParamOp weight = getFrozenParam(op.getWeight(), symbols);
+  if (!mask || !weight)
+    return;
+  SmallVector<char> weightStorage, maskStorage;
+  ArrayRef<char> bytes = getBytes(weight.getValue(), weightStorage);
+  int64_t stride = getElementBytes(weight.getTensorType().getElementType());
+  for (auto [index, isKept] :
+       llvm::enumerate(getBytes(mask.getValue(), maskStorage)))
+    if (!isKept &&
+        llvm::any_of(bytes.slice(index * stride, stride), std::identity()))
+      return;
+  op.setMask({});
+  if (read.use_empty())
+    rewriter.eraseOp(read.getDefiningOp());
 }
 
 static void lowerAssign(RewriterBase &rewriter, AssignOp assign) {
@@ -66,11 +95,12 @@ static void lowerAssign(RewriterBase &rewriter, AssignOp assign) {
 
 static void lowerParam(RewriterBase &rewriter, ParamOp param) {
   rewriter.setInsertionPoint(param);
-  if (param.getIsMutable())
-    ml_program::GlobalOp::create(rewriter, param.getLoc(), param.getSymName(),
-                                 param.getType(), /*is_mutable=*/true,
-                                 param.getValue(),
-                                 rewriter.getStringAttr("private"));
+  auto visibility = param->getAttrOfType<StringAttr>(kGlobalAttr);
+  if (becomesGlobal(param))
+    ml_program::GlobalOp::create(
+        rewriter, param.getLoc(), param.getSymName(), param.getType(),
+        param.getIsMutable(), param.getValue(),
+        visibility ? visibility : rewriter.getStringAttr("private"));
   rewriter.eraseOp(param);
 }
 
@@ -91,6 +121,8 @@ struct ConvertASPToLinalgPass
 
     IRRewriter rewriter(&getContext());
     SymbolTableCollection symbols;
+    getOperation().walk(
+        [&](MaskedMatmulOp op) { dropRedundantMask(rewriter, op, symbols); });
     getOperation().walk([&](Operation *op) {
       rewriter.setInsertionPoint(op);
       if (auto read = dyn_cast<ReadOp>(op)) {

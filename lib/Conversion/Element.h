@@ -17,7 +17,9 @@
 
 namespace mlir::asp {
 
-/// A floating-point scalar as a function of the loops of some loop nest.
+struct Clamp;
+
+/// A scalar as a function of the loops of some loop nest.
 class Element {
 public:
   explicit Element(Access access) : value(access.tensor), map(access.map) {}
@@ -30,7 +32,10 @@ public:
   /// The farthest such tensor, behind all views and conversions.
   std::optional<Access> getSource() const;
 
-  std::optional<double> getConstant() const;
+  std::optional<double> getConstant(bool isUnsigned = false) const;
+
+  /// Whether the two are computed by the same op at the same indices.
+  bool operator==(const Element &other) const;
 
   /// The op in a payload that computes this element, if it is an `OpTy`.
   template <typename OpTy>
@@ -63,6 +68,12 @@ public:
   /// If this is a sum over one loop, its term, with that loop renamed `loop`.
   std::optional<Element> getSummand(unsigned loop) const;
 
+  /// Likewise for the conjunction of conditions.
+  std::optional<Element> getConjunct(unsigned loop) const;
+
+  /// Strips the minima and maxima with constants, however they are spelled.
+  Clamp stripClamps() const;
+
   /// Strips multiplications and divisions by constants until what is left is
   /// accepted by `matches`, and gives their combined factor.
   std::optional<double> matchScaled(function_ref<bool(Element)> matches) const;
@@ -72,10 +83,18 @@ private:
   /// The same number, one step closer to where it is computed.
   std::optional<Element> getPredecessor() const;
   Element getOrigin() const;
+  template <typename OpTy>
+  std::optional<Element> getTerm(unsigned loop, double identity) const;
 
   Value value;
   /// The indices of a tensor, or the loops of the op around a scalar.
   AffineMap map;
+};
+
+/// An element that is kept within two bounds, which may be infinite.
+struct Clamp {
+  Element operand;
+  double lowest, highest;
 };
 
 } // namespace mlir::asp

@@ -6,7 +6,10 @@
 
 #include "Element.h"
 #include "RaiseLayers.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Scalar.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Weights.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
 
 #include <cmath>
 
@@ -19,8 +22,8 @@ struct Attention {
   Access query, key, value, result;
   std::optional<Access> bias;
   double scale = 1;
-  /// Whether a query that has every key masked gives zeros rather than NaNs.
-  bool clearsNaNs = false;
+  /// What makes a query that has every key masked give zeros rather than NaNs.
+  enum Guard { None, ClearsNaNs, TestsScores } guard = None;
   unsigned q = 0, k = 0, d = 0, e = 0;
 };
 } // namespace
@@ -117,23 +120,56 @@ static void foldOperand(Access &operand, ArrayRef<unsigned> loops,
   foldOperand(operand, loops, scale);
 }
 
-/// Matches `isnan(x) ? 0 : x`, as PyTorch puts after a softmax, and gives `x`.
-static std::optional<Access> matchClearedNaNs(Element element) {
-  auto choice = element.getOperandsOf<arith::SelectOp>();
-  if (choice.empty() || choice[1].getConstant() != 0.0)
-    return std::nullopt;
-  auto test = choice[0].getDefiningOp<arith::CmpFOp>();
-  std::optional<Access> source = choice[2].getSource();
-  if (!source || !test ||
-      !llvm::is_contained(
-          {arith::CmpFPredicate::UNO, arith::CmpFPredicate::UNE},
-          test.getPredicate()))
-    return std::nullopt;
-  for (Element operand : choice[0].getOperandsOf<arith::CmpFOp>())
-    if (std::optional<Access> tested = operand.getSource();
-        !tested || !isSameElement(*tested, *source))
+/// Matches `softmax(x)` along the loop `k`, and gives `x`.
+static std::optional<Element> matchSoftmax(Element element, unsigned k) {
+  std::optional<Access> source = element.getSource();
+  if (auto op = source ? source->tensor.getDefiningOp<linalg::SoftmaxOp>()
+                       : nullptr) {
+    if (source->map.getResult(op.getDimension()) !=
+        getAffineDimExpr(k, op.getContext()))
       return std::nullopt;
-  return source;
+    return Element(Access{op.getInput(), source->map});
+  }
+
+  auto quotient = element.getOperandsOf<arith::DivFOp>();
+  if (quotient.empty() || quotient[1].getSummand(k) != quotient[0])
+    return std::nullopt;
+  auto exponent = quotient[0].getOperandsOf<math::ExpOp>();
+  if (exponent.empty())
+    return std::nullopt;
+  // Whatever a whole row is shifted by cancels, be it the maximum or not.
+  auto difference = exponent[0].getOperandsOf<arith::SubFOp>();
+  std::optional<Access> shift =
+      difference.empty() ? std::nullopt : difference[1].getSource();
+  return shift && !shift->uses(k) ? difference[0] : exponent[0];
+}
+
+/// Matches a softmax and the guard that PyTorch puts after it, which is either
+/// `isnan(weights) ? 0 : weights` or `all(x == -inf) ? 0 : weights`.
+static std::optional<Element> matchWeights(Element element,
+                                           Attention &attention) {
+  attention.guard = Attention::None;
+  auto choice = element.getOperandsOf<arith::SelectOp>();
+  if (choice.empty())
+    return matchSoftmax(element, attention.k);
+  std::optional<Element> scores = matchSoftmax(choice[2], attention.k);
+  std::optional<Element> conjunct = choice[0].getConjunct(attention.k);
+  Element condition = conjunct.value_or(choice[0]);
+  auto test = condition.getDefiningOp<arith::CmpFOp>();
+  if (!scores || !test || choice[1].getConstant() != 0.0)
+    return std::nullopt;
+
+  using enum arith::CmpFPredicate;
+  auto compared = condition.getOperandsOf<arith::CmpFOp>();
+  if (conjunct && test.getPredicate() == OEQ && compared[0] == *scores &&
+      compared[1].getConstant() == -INFINITY)
+    attention.guard = Attention::TestsScores;
+  else if (!conjunct && llvm::is_contained({UNO, UNE}, test.getPredicate()) &&
+           compared[0] == choice[2] && compared[1] == choice[2])
+    attention.guard = Attention::ClearsNaNs;
+  else
+    return std::nullopt;
+  return scores;
 }
 
 static std::optional<Attention> matchAttention(MaskedMatmulOp op) {
@@ -153,16 +189,9 @@ static std::optional<Attention> matchAttention(MaskedMatmulOp op) {
     // Weights that have another use would be computed twice.
     if (!getOnlyDataUser(weights.tensor))
       continue;
-    std::optional<Access> unguarded = matchClearedNaNs(Element(weights));
-    attention.clearsNaNs = unguarded.has_value();
-    weights = unguarded.value_or(weights);
-    auto softmax = weights.tensor.getDefiningOp<linalg::SoftmaxOp>();
+    std::optional<Element> scores = matchWeights(Element(weights), attention);
     attention.value = value;
-    if (!softmax ||
-        weights.map.getResult(softmax.getDimension()) !=
-            getAffineDimExpr(attention.k, op.getContext()) ||
-        !matchScores(Element(Access{softmax.getInput(), weights.map}),
-                     attention) ||
+    if (!scores || !matchScores(*scores, attention) ||
         !chooseLoops(attention, weights))
       continue;
     foldOperand(attention.query, {attention.q, attention.d}, &attention.scale);
@@ -208,6 +237,126 @@ static AffineMap getLoopOrder(const Attention &attention,
   return inversePermutation(AffineMap::getPermutationMap(order, context));
 }
 
+/// Applies the guard of `attention` to its `result`.
+static Value createGuard(ImplicitLocOpBuilder &builder,
+                         const Attention &attention, Access result,
+                         Value init) {
+  using enum arith::CmpFPredicate;
+  auto clearIf = [&](Value condition, Value element) {
+    return Scalar(builder, element).whereNot(condition);
+  };
+  // A softmax gives NaN for a whole row or not at all.
+  if (attention.guard == Attention::ClearsNaNs)
+    return createGeneric(builder, result, {init, result.map},
+                         [&](ValueRange x) {
+                           return clearIf(
+                               arith::CmpFOp::create(builder, UNO, x[0], x[0]),
+                               x[0]);
+                         })
+        .tensor;
+  if (attention.guard == Attention::None || !attention.bias)
+    return result.tensor;
+
+  // Of finite operands, only the bias can make a score infinite.
+  Access bias = *attention.bias;
+  AffineExpr k = builder.getAffineDimExpr(attention.k);
+  AffineMap rows = bias.map;
+  if (std::optional<unsigned> position = rows.getResultPosition(k))
+    rows = rows.dropResult(*position);
+  Access largest = createMax(builder, bias, rows);
+  return createGeneric(builder, {result, largest}, {init, result.map},
+                       [&](ValueRange x) {
+                         Scalar row(builder, x[1]);
+                         return clearIf(row.equals(row.constant(-INFINITY)),
+                                        x[0]);
+                       })
+      .tensor;
+}
+
+void asp::splitBatch(RewriterBase &rewriter, MaskedMatmulOp op) {
+  auto split = dyn_cast_if_present<tensor::ExpandShapeOp>(
+      getOnlyDataUser(op.getResult()));
+  if (!split || split->getBlock() != op->getBlock() || !isPlainProduct(op) ||
+      !op.getInputMap().isProjectedPermutation())
+    return;
+  // Sizes that are static in one operand only would not match after the split.
+  for (unsigned loop : op.classifyLoops().batch)
+    if (!llvm::all_equal(
+            llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &operand) {
+              return op.getShape(
+                  &operand)[*op.getMatchingIndexingMap(&operand)
+                                 .getResultPosition(
+                                     rewriter.getAffineDimExpr(loop))];
+            })))
+      return;
+  // Each dimension that splits off a batch loop becomes a new, last loop.
+  SmallVector<unsigned> batch = op.classifyLoops().batch;
+  unsigned numLoops = op.getResultMap().getNumDims();
+  auto parts = llvm::map_to_vector(llvm::seq(numLoops), [](unsigned loop) {
+    return SmallVector<unsigned>{loop};
+  });
+  DenseMap<unsigned, OpFoldResult> splitSizes;
+  SmallVector<OpFoldResult> resultSizes = split.getMixedOutputShape();
+  for (auto [dim, group] : llvm::enumerate(split.getReassociationIndices())) {
+    unsigned loop = op.getResultMap().getDimPosition(dim);
+    if (group.size() == 1)
+      continue;
+    if (!llvm::is_contained(batch, loop))
+      return;
+    while (parts[loop].size() < group.size())
+      parts[loop].push_back(numLoops++);
+    for (auto [part, resultDim] : llvm::zip_equal(parts[loop], group))
+      splitSizes[part] = resultSizes[resultDim];
+  }
+
+  ImplicitLocOpBuilder builder(op.getLoc(), split);
+  SmallVector<AffineMap> maps;
+  auto expand = [&](OpOperand &operand) {
+    Value tensor = operand.get();
+    SmallVector<unsigned> loops;
+    SmallVector<OpFoldResult> sizes;
+    SmallVector<ReassociationIndices> groups;
+    for (auto [dim, index] :
+         llvm::enumerate(op.getMatchingIndexingMap(&operand).getResults())) {
+      groups.emplace_back();
+      for (unsigned part : parts[cast<AffineDimExpr>(index).getPosition()]) {
+        groups.back().push_back(std::ssize(loops));
+        loops.push_back(part);
+        sizes.push_back(
+            splitSizes.contains(part)
+                ? splitSizes[part]
+                : tensor::getMixedSize(builder, op.getLoc(), tensor, dim));
+      }
+    }
+    maps.push_back(
+        AffineMap::getMultiDimMapWithTargets(numLoops, loops, op.getContext()));
+    auto type = cast<RankedTensorType>(tensor.getType());
+    return builder.createOrFold<tensor::ExpandShapeOp>(
+        type.clone(decomposeMixedValues(sizes).first), tensor, groups, sizes);
+  };
+  Value input = expand(op.getInputMutable());
+  Value weight = expand(op.getWeightMutable());
+  SmallVector<unsigned> resultLoops;
+  for (unsigned dim : llvm::seq(op.getResultMap().getNumResults()))
+    llvm::append_range(resultLoops,
+                       parts[op.getResultMap().getDimPosition(dim)]);
+  maps.push_back(AffineMap::getMultiDimMapWithTargets(numLoops, resultLoops,
+                                                      op.getContext()));
+  Value init = tensor::EmptyOp::create(builder, resultSizes,
+                                       split.getResultType().getElementType());
+  Value product = MaskedMatmulOp::create(builder, input, weight, init, maps);
+  rewriter.replaceOp(
+      split, builder.createOrFold<tensor::CastOp>(split.getType(), product));
+  // A merge that is left over would count as a second user of its source.
+  SetVector<Operation *> dead;
+  dead.insert(op);
+  for (Value factor : {op.getInput(), op.getWeight()})
+    if (auto merge = factor.getDefiningOp<tensor::CollapseShapeOp>())
+      dead.insert(merge);
+  for (Operation *each : dead)
+    (void)eraseIfUnused(rewriter, each);
+}
+
 void asp::raiseAttention(RewriterBase &rewriter, MaskedMatmulOp op) {
   std::optional<Attention> attention = matchAttention(op);
   if (!attention)
@@ -234,21 +383,11 @@ void asp::raiseAttention(RewriterBase &rewriter, MaskedMatmulOp op) {
   Value init = addOperand({createEmptyLike(builder, result.tensor,
                                            result.getType().getElementType()),
                            result.map});
-  Access output = Access::getIdentity(
+  result.tensor =
       AttentionOp::create(builder, init.getType(), query, key, value, bias,
                           init, builder.getAffineMapArrayAttr(maps),
-                          APFloat(static_cast<float>(attention->scale))));
-  // A softmax gives NaN for a whole row or not at all.
-  if (attention->clearsNaNs)
-    output = createGeneric(
-        builder, output, {init, output.map}, [&](ValueRange args) {
-          Value isNaN = arith::CmpFOp::create(
-              builder, arith::CmpFPredicate::UNO, args[0], args[0]);
-          Value zero = arith::ConstantOp::create(
-              builder, builder.getZeroAttr(args[0].getType()));
-          return arith::SelectOp::create(builder, isNaN, zero, args[0]);
-        });
-  rewriter.replaceOp(last, output.tensor);
+                          APFloat(static_cast<float>(attention->scale)));
+  rewriter.replaceOp(last, createGuard(builder, *attention, result, init));
   for (Operation *dead : llvm::reverse(chain))
     (void)eraseIfUnused(rewriter, dead);
 }

@@ -23,6 +23,11 @@ namespace {
 struct RaiseLayersPass : asp::impl::RaiseLayersPassBase<RaiseLayersPass> {
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
+    SmallVector<MaskedMatmulOp> products;
+    getOperation()->walk([&](MaskedMatmulOp op) { products.push_back(op); });
+    for (MaskedMatmulOp product : products)
+      splitBatch(rewriter, product);
+
     // Going backwards meets the last op of a layer first, so the match is as
     // large as possible, and then finds the layer's other ops unused.
     getOperation()->walk<WalkOrder::PostOrder, ReverseIterator>(

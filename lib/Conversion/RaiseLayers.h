@@ -16,6 +16,10 @@ namespace mlir::asp {
 /// Replaces each normalisation that ends in `op` by an `asp.norm`.
 void raiseNorms(RewriterBase &rewriter, linalg::LinalgOp op);
 
+/// If `op` multiplies activations whose batch loop is split again afterwards,
+/// as around a `linalg.batch_matmul` of heads, gives it a loop for each part.
+void splitBatch(RewriterBase &rewriter, MaskedMatmulOp op);
+
 /// Replaces `op` by an `asp.attention` if it is the second product of one.
 void raiseAttention(RewriterBase &rewriter, MaskedMatmulOp op);
 

@@ -4,16 +4,15 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "RaiseOperands.h"
 #include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 #include "sparse-opt/Dialect/ASP/IR/Windows.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Access.h"
-#include "sparse-opt/Dialect/ASP/Transforms/Weights.h"
 
 #include "mlir/Dialect/Linalg/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Iterators.h"
 
@@ -67,6 +66,22 @@ struct Contraction {
     return llvm::all_of(llvm::seq(init.map.getNumDims()), [&](unsigned loop) {
       return input.uses(loop) + weight.uses(loop) + init.uses(loop) >= 2;
     });
+  }
+};
+
+/// An operand that had a structured `sparse_tensor` encoding.
+struct Promise {
+  Access operand;
+  Structure structure;
+
+  /// Groups along any other loop than a summed one are of no use to a kernel.
+  void recordOn(MaskedMatmulOp product) const {
+    auto loop =
+        dyn_cast<AffineDimExpr>(operand.map.getResult(structure.dimension));
+    if (!loop || product.getResultMap().isFunctionOfDim(loop.getPosition()))
+      return;
+    product.setPatternAttr(structure.pattern);
+    product.setGroupDim(loop.getPosition());
   }
 };
 } // namespace
@@ -167,17 +182,15 @@ static bool isFloatReduction(linalg::LinalgOp op) {
 // Choosing the operands
 //===----------------------------------------------------------------------===//
 
-static bool isStored(Value tensor) {
-  return isa_and_present<ReadOp, arith::ConstantOp>(
-      getWeightOrigin(tensor).getDefiningOp());
-}
-
 /// Moves the weight to the right, and views of both factors into their maps.
-static void foldOperands(Contraction &contraction) {
+/// `structured`, which may be null, is the best choice of a weight.
+static void foldOperands(Contraction &contraction, Value structured) {
+  auto rank = [&](Access access) {
+    return std::pair(access.tensor == structured, isStored(access.tensor));
+  };
   if (contraction.input.map.isProjectedPermutation(
           /*allowZeroInResults=*/true) &&
-      isStored(contraction.input.tensor) &&
-      !isStored(contraction.weight.tensor))
+      rank(contraction.input) > rank(contraction.weight))
     std::swap(contraction.input, contraction.weight);
 
   auto canReplace = [&](Access Contraction::*operand, Access access) {
@@ -265,19 +278,35 @@ static Value createProduct(ImplicitLocOpBuilder &builder, Access input,
                                 {input.map, weight.map, output.map});
 }
 
-static void raiseContraction(RewriterBase &rewriter, linalg::LinalgOp op) {
+namespace {
+struct RaiseMatmulsPass : asp::impl::RaiseMatmulsPassBase<RaiseMatmulsPass> {
+  using Base::Base;
+  void runOnOperation() override;
+
+private:
+  LogicalResult raiseContraction(linalg::LinalgOp op,
+                                 const std::optional<Promise> &promise,
+                                 SymbolTableCollection &symbols);
+  void raise(linalg::LinalgOp op, SymbolTableCollection &symbols);
+};
+} // namespace
+
+LogicalResult
+RaiseMatmulsPass::raiseContraction(linalg::LinalgOp op,
+                                   const std::optional<Promise> &promise,
+                                   SymbolTableCollection &symbols) {
   if (!isFloatReduction(op))
-    return;
+    return failure();
   std::optional<std::pair<Factor, Factor>> factors = matchFactors(op);
   if (!factors)
-    return;
+    return failure();
   auto &[lhs, rhs] = *factors;
   if (rhs.hasWindows())
     std::swap(lhs, rhs);
   Access init = {op.getDpsInits().front(), op.getIndexingMapsArray().back()};
   Contraction contraction = {{{}, lhs.getMap()}, {{}, rhs.getMap()}, init};
   if (!contraction.sharesEveryLoop())
-    return;
+    return failure();
 
   // Only a product of `f64` operands is summed in `f64`.
   Type sumType = init.getType().getElementType();
@@ -286,76 +315,50 @@ static void raiseContraction(RewriterBase &rewriter, linalg::LinalgOp op) {
       (rhs.hasWindows() || !lhs.isStoredAs(factorType) ||
        lhs.getMap() != lhs.inputs.front().map ||
        failed(matchWindows(lhs.getMap(), rhs.getMap(), init.map))))
-    return;
+    return failure();
+  IRRewriter rewriter(op);
   ImplicitLocOpBuilder builder(op.getLoc(), op);
   contraction.input = materialise(builder, lhs, factorType);
   contraction.weight = materialise(builder, rhs, factorType);
-  foldOperands(contraction);
+  if (quantizers)
+    raiseQuantizers(rewriter, contraction.input.tensor,
+                    contraction.weight.tensor, symbols);
+  foldOperands(contraction, promise ? promise->operand.tensor : Value());
 
   Value empty = createEmptyLike(builder, init.tensor, sumType);
   Access output = dropConstantIndices(builder, {empty, init.map});
   Access sum = {
       createProduct(builder, contraction.input, contraction.weight, output),
       output.map};
+  if (auto product = sum.tensor.getDefiningOp<MaskedMatmulOp>();
+      product && promise && isSameElement(contraction.weight, promise->operand))
+    promise->recordOn(product);
   if (!isZeroTensor(init.tensor) || sum.getType() != init.getType())
     sum = createGeneric(
         builder, {sum, init}, {empty, init.map}, [&](ValueRange args) {
           return arith::AddFOp::create(builder, args[0], args[1]);
         });
   rewriter.replaceOp(op, sum.tensor);
+  return success();
 }
 
-/// Whether an `asp.param` can hold `value`.
-static bool canBeParam(Attribute value) {
-  if (auto resource = dyn_cast<DenseResourceElementsAttr>(value))
-    return isa<FloatType>(resource.getElementType()) &&
-           std::ssize(resource.getData()) ==
-               getStorageBytes(cast<RankedTensorType>(resource.getType()));
-  return isa<DenseFPElementsAttr>(value);
-}
-
-/// Turns the constants that weights come from into parameters. Constants that
-/// share a resource share the parameter, so that tied weights stay tied.
-static void promoteConstants(RewriterBase &rewriter, ModuleOp module) {
-  SymbolTableCollection symbols;
-  DenseMap<std::pair<Operation *, const void *>, ParamOp> params;
-  auto getKey = [](arith::ConstantOp constant) {
-    Attribute value = constant.getValue();
-    return std::pair(SymbolTable::getNearestSymbolTable(constant),
-                     isa<DenseResourceElementsAttr>(value)
-                         ? value.getAsOpaquePointer()
-                         : constant.getAsOpaquePointer());
-  };
-
-  module.walk([&](MaskedMatmulOp product) {
-    auto constant =
-        getWeightOrigin(product.getWeight()).getDefiningOp<arith::ConstantOp>();
-    if (!constant || !canBeParam(constant.getValue()))
-      return;
-    auto key = getKey(constant);
-    if (params.contains(key))
-      return;
-    std::string name = "weight" + std::to_string(params.size());
-    if (auto resource =
-            dyn_cast<DenseResourceElementsAttr>(constant.getValue()))
-      name = resource.getRawHandle().getKey();
-    else if (auto location = dyn_cast<NameLoc>(constant.getLoc()))
-      name = location.getName().str();
-
-    OpBuilder builder(
-        key.first->getRegion(0).front().findAncestorOpInBlock(*constant));
-    SymbolTable &table = symbols.getSymbolTable(key.first);
-    params[key] = ParamOp::create(builder, constant.getLoc(), name,
-                                  cast<ElementsAttr>(constant.getValue()));
-    table.insert(params[key]);
-  });
-
-  module.walk([&](arith::ConstantOp constant) {
-    if (ParamOp param = params.lookup(getKey(constant))) {
-      rewriter.setInsertionPoint(constant);
-      rewriter.replaceOpWithNewOp<ReadOp>(constant, param);
-    }
-  });
+/// Raises `op` if it is a contraction once a structured operand is dense.
+void RaiseMatmulsPass::raise(linalg::LinalgOp op,
+                             SymbolTableCollection &symbols) {
+  for (OpOperand *operand : op.getDpsInputOperands()) {
+    Value encoded = operand->get();
+    std::optional<Structure> structure = Structure::get(encoded.getType());
+    if (!structure)
+      continue;
+    ImplicitLocOpBuilder builder(op.getLoc(), op);
+    operand->set(dropEncoding(builder, encoded));
+    Promise promise = {{operand->get(), op.getMatchingIndexingMap(operand)},
+                       *structure};
+    if (failed(raiseContraction(op, promise, symbols)))
+      operand->set(encoded);
+    return;
+  }
+  (void)raiseContraction(op, /*promise=*/std::nullopt, symbols);
 }
 
 /// Names the input channel of each convolution as the loop to group along. A
@@ -388,16 +391,14 @@ static void finishConvolutions(RewriterBase &rewriter, ModuleOp module) {
   });
 }
 
-namespace {
-struct RaiseMatmulsPass : asp::impl::RaiseMatmulsPassBase<RaiseMatmulsPass> {
-  void runOnOperation() override {
-    IRRewriter rewriter(&getContext());
-    ModuleOp module = getOperation();
-    module.walk([&](linalg::LinalgOp op) { raiseContraction(rewriter, op); });
-    module.walk<WalkOrder::PostOrder, ReverseIterator>(
-        [&](Operation *op) { (void)eraseIfUnused(rewriter, op); });
-    promoteConstants(rewriter, module);
-    finishConvolutions(rewriter, module);
-  }
-};
-} // namespace
+void RaiseMatmulsPass::runOnOperation() {
+  IRRewriter rewriter(&getContext());
+  ModuleOp module = getOperation();
+  raiseGlobals(rewriter, module);
+  SymbolTableCollection symbols;
+  module.walk([&](linalg::LinalgOp op) { raise(op, symbols); });
+  module.walk<WalkOrder::PostOrder, ReverseIterator>(
+      [&](Operation *op) { (void)eraseIfUnused(rewriter, op); });
+  promoteConstants(rewriter, module);
+  finishConvolutions(rewriter, module);
+}

@@ -115,9 +115,11 @@ static OwningOpRef<ModuleOp> readModel(const CompileOptions &options,
   return parseSourceFile<ModuleOp>(sources, &context);
 }
 
-static void buildRaising(OpPassManager &manager) {
+static void buildRaising(OpPassManager &manager,
+                         const CompileOptions &options) {
   manager.addPass(createInlinerPass());
-  manager.addPass(createRaiseMatmulsPass());
+  // ONNX has ops of its own for quantisation.
+  manager.addPass(createRaiseMatmulsPass({.quantizers = !isONNX(options)}));
   manager.addPass(createRaiseLayersPass());
 }
 
@@ -223,7 +225,9 @@ static FailureOr<Report> compileIn(MLIRContext &context,
   WeightExporter exporter(*module);
   StageRunner stages(*module, outputs.getIRFolder());
   if (failed(describeEntryPoints(*module)) ||
-      failed(stages.run("raised", buildRaising)) ||
+      failed(stages.run(
+          "raised",
+          [&](OpPassManager &manager) { buildRaising(manager, options); })) ||
       (options.weights &&
        failed(readSpQRLayers(*module, stages, *options.weights))))
     return failure();

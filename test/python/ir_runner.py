@@ -41,6 +41,8 @@ TO_LLVM = [
     "--expand-strided-metadata",
     "--lower-affine",
     "--arith-expand=include-bf16",
+    "--convert-math-to-llvm",
+    "--convert-math-to-libm",
     "--convert-to-llvm",
     "--reconcile-unrealized-casts",
 ]

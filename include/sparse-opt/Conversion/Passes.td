@@ -20,11 +20,20 @@ def RaiseMatmulsPass : Pass<"asp-raise-matmuls", "::mlir::ModuleOp"> {
     - Transposes and broadcasts of the operands fold into the indexing maps, as
       do reshapes of a weight that only add dimensions of size one.
     - Elementwise steps that are fused into a factor become an op of their own.
-    - A constant that is used as a weight becomes an `asp.param`.
+    - A constant that is used as a weight becomes an `asp.param`, and so does
+      each `ml_program.global` with a value that is only loaded and stored.
+    - Where a weight is dequantised by elementwise arithmetic, that and the like
+      on the other factor become `asp.dequantize` and `asp.quantize`.
+    - A `sparse_tensor` encoding with a `structured[N, M]` level along the sum
+      becomes the product's pattern.
     - An initial value other than zero is added to the product afterwards.
 
     Unused ops are erased, and all others are left as they are.
   }];
+  let options = [
+    Option<"quantizers", "quantizers", "bool", "true",
+           "Recognise quantisation that is spelled as arithmetic">
+  ];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::asp::ASPDialect",
     "::mlir::linalg::LinalgDialect", "::mlir::tensor::TensorDialect"
@@ -39,11 +48,12 @@ def RaiseLayersPass : Pass<"asp-raise-layers"> {
     elementwise steps are split among `linalg` ops, in which order commutative
     operands come, or whether a reduction keeps its dimension.
 
-    Attention is found between two `asp.masked_matmul` ops around a
-    `linalg.softmax`, so run `--asp-raise-matmuls` first. Transposes of its
-    operands and result fold into the indexing maps. A step that clears the NaNs
-    of a fully masked softmax moves to the result, where it also clears those
-    that come from the value.
+    Attention is found between two `asp.masked_matmul` ops around a softmax,
+    whole or spelled out, so run `--asp-raise-matmuls` first. Batch dimensions
+    that were merged for the products are split again, and transposes of the
+    operands and the result fold into the indexing maps. A step that clears a
+    fully masked softmax moves to the result, where it also clears NaNs that
+    come from the value.
 
     A form that is not recognised is left as it is.
   }];
@@ -62,7 +72,8 @@ def ConvertASPToLinalgPass : Pass<"convert-asp-to-linalg", "::mlir::ModuleOp"> {
     Computations become `linalg.generic` ops on tensors. A read of a frozen
     parameter becomes an `arith.constant`. A mutable parameter becomes an
     `ml_program.global`, and what is read from it or assigned to it is copied,
-    so that both keep their value after bufferisation. A weight that is packed
+    so that both keep their value after bufferisation. A parameter that was
+    raised from a global becomes one again. A weight that is packed
     for a kernel is an error.
   }];
   let dependentDialects = [
