@@ -9,3 +9,6 @@ if(TARGET SparseOptRuntimeC)
   add_sparse_opt_tool(call-time EXCLUDE_FROM_ALL call-time.cpp
     LINK_LIBS SparseOptRuntimeC)
 endif()
+
+add_sparse_opt_tool(pass-times EXCLUDE_FROM_ALL pass-times.cpp
+  LINK_LIBS SparseOptPasses)

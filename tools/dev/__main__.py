@@ -17,6 +17,7 @@ PROGRAMS = {
     "bench": "benchmark",
     "bench-calls": "benchmark.calls",
     "bench-masks": "benchmark.masks",
+    "bench-passes": "benchmark.passes",
     "bench-training": "benchmark.training",
     "fashion-mnist": "demo.fashion_mnist",
 }
@@ -34,6 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("bench", add_help=False, help="time compiled models beside ONNX Runtime")
     add("bench-calls", add_help=False, help="time calls through C and Python")
     add("bench-masks", add_help=False, help="time mask methods beside Paddle")
+    add("bench-passes", add_help=False, help="time every pass on a large module")
     add("bench-training", add_help=False, help="time steps beside PyTorch and Paddle")
     add("fashion-mnist", add_help=False, help="write the training tutorial's files")
     add("deb", help="build the Debian package into build")
@@ -59,6 +61,8 @@ def run_program(package: str, arguments: list[str]) -> None:
         build("sparse-compile", "sparse-run", "sparse-train", "machine-limits")
         if package == "benchmark.calls":
             build("call-time", "_compiler", "_runtime")
+        if package == "benchmark.passes":
+            build("sparse-opt", "sparse-translate", "pass-times")
     os.environ["PYTHONPATH"] += f"{os.pathsep}{BUILD / 'python'}"
     prepend_to_path(BUILD / "bin")
     os.execv(PYTHON, [str(PYTHON), "-P", "-u", "-m", package, *arguments])

@@ -36,13 +36,45 @@ static void collectElementUses(Value tensor,
   }
 }
 
+namespace {
+class AssignmentPlanner {
+public:
+  explicit AssignmentPlanner(Block &body);
+
+  void sinkUpdate(AssignOp assign);
+  bool canWriteInPlace(AssignOp assign) const;
+  void assignThroughCopy(AssignOp assign);
+
+private:
+  SmallVector<Value> findOldValues(AssignOp assign) const;
+  SmallVector<OpOperand *> findOldValueUses(AssignOp assign) const;
+  bool isBefore(Operation *lhs, Operation *rhs) const {
+    return positions.at(lhs) < positions.at(rhs);
+  }
+
+  /// `isBeforeInBlock` would number the whole block again after each change.
+  DenseMap<Operation *, size_t> positions;
+  /// For each read or assignment, the one before it of the same parameter.
+  DenseMap<Operation *, Operation *> previousAccess;
+};
+} // namespace
+
+AssignmentPlanner::AssignmentPlanner(Block &body) {
+  DenseMap<Attribute, Operation *> latest;
+  for (auto [index, op] : llvm::enumerate(body)) {
+    // Odd positions are left for copies.
+    positions[&op] = 2 * index + 2;
+    if (Attribute param = getAccessed(&op))
+      previousAccess[&op] = std::exchange(latest[param], &op);
+  }
+}
+
 /// The tensors that live in the parameter's memory until `assign`: the value of
 /// the previous assignment, and the reads since.
-static SmallVector<Value> findOldValues(AssignOp assign) {
+SmallVector<Value> AssignmentPlanner::findOldValues(AssignOp assign) const {
   SmallVector<Value> values;
-  for (Operation *op = assign->getPrevNode(); op; op = op->getPrevNode()) {
-    if (getAccessed(op) != assign.getParamAttr())
-      continue;
+  for (Operation *op = previousAccess.at(assign); op;
+       op = previousAccess.at(op)) {
     if (auto previous = dyn_cast<AssignOp>(op)) {
       values.push_back(getStorage(previous.getValue()));
       break;
@@ -52,7 +84,8 @@ static SmallVector<Value> findOldValues(AssignOp assign) {
   return values;
 }
 
-static SmallVector<OpOperand *> findOldValueUses(AssignOp assign) {
+SmallVector<OpOperand *>
+AssignmentPlanner::findOldValueUses(AssignOp assign) const {
   SmallVector<OpOperand *> uses;
   for (Value value : findOldValues(assign))
     collectElementUses(value, uses);
@@ -61,14 +94,13 @@ static SmallVector<OpOperand *> findOldValueUses(AssignOp assign) {
 
 /// Fusion may move a reader of the old value behind the update. This moves the
 /// update, and all that depends on it, behind that reader again if it can.
-static void sinkUpdate(AssignOp assign) {
+void AssignmentPlanner::sinkUpdate(AssignOp assign) {
   Operation *update = getStorage(assign.getValue()).getDefiningOp();
   if (!isKernelOp(update))
     return;
   Operation *last = update;
   for (OpOperand *use : findOldValueUses(assign))
-    if (Operation *user = getTopLevel(use->getOwner());
-        last->isBeforeInBlock(user))
+    if (Operation *user = getTopLevel(use->getOwner()); isBefore(last, user))
       last = user;
 
   DenseSet<Operation *> dependent = {update};
@@ -89,8 +121,12 @@ static void sinkUpdate(AssignOp assign) {
   }
   if (dependent.contains(last))
     return;
+  size_t position = positions.at(last);
   for (Operation *op : llvm::reverse(moved))
     op->moveAfter(last);
+  Operation *op = moved.back();
+  for (size_t first = positions.at(update); position >= first; position -= 2)
+    positions[std::exchange(op, op->getPrevNode())] = position;
 }
 
 /// Whether the kernel of `result` reads each element of `use` only to compute
@@ -103,54 +139,60 @@ static bool isElementwiseUse(OpOperand &use, OpResult result) {
              generic.getIndexingMapMatchingResult(result);
 }
 
-static bool canWriteInPlace(AssignOp assign) {
+bool AssignmentPlanner::canWriteInPlace(AssignOp assign) const {
   auto result = dyn_cast<OpResult>(getStorage(assign.getValue()));
   if (!result || !isKernelOp(result.getOwner()))
     return false;
   Operation *kernel = result.getOwner();
-  for (Operation *op = kernel; op != assign; op = op->getNextNode())
-    if (getAccessed(op) == assign.getParamAttr())
-      return false;
+  if (Operation *previous = previousAccess.at(assign);
+      previous && isBefore(kernel, previous))
+    return false;
 
   SmallVector<OpOperand *> uses;
   collectElementUses(result, uses);
   bool hasOtherHome = llvm::any_of(uses, [&](OpOperand *use) {
     Operation *user = use->getOwner();
     return isa<func::ReturnOp>(user) ||
-           (isa<AssignOp>(user) && user->isBeforeInBlock(assign));
+           (isa<AssignOp>(user) && isBefore(user, assign));
   });
   return !hasOtherHome &&
          llvm::all_of(findOldValueUses(assign), [&](OpOperand *use) {
-           return getTopLevel(use->getOwner())->isBeforeInBlock(kernel) ||
+           return isBefore(getTopLevel(use->getOwner()), kernel) ||
                   isElementwiseUse(*use, result);
          });
 }
 
 /// Assigns a copy of the value, after saving the old values that outlive it.
-static void assignThroughCopy(AssignOp assign) {
+void AssignmentPlanner::assignThroughCopy(AssignOp assign) {
   OpBuilder builder(assign);
+  auto copy = [&](Value tensor) {
+    Value result = createCopy(builder, tensor, tensor);
+    size_t position = positions.at(assign) - 1;
+    positions[result.getDefiningOp()] = position;
+    return result;
+  };
   DenseMap<Value, Value> saved;
   // A reshape that comes later is rebuilt on the saved tensor.
   auto getSaved = [&](auto &self, Value tensor) -> Value {
     if (Value known = saved.lookup(tensor))
       return known;
     Operation *op = tensor.getDefiningOp();
-    if (op->isBeforeInBlock(assign))
-      return saved[tensor] = createCopy(builder, tensor, tensor);
+    if (isBefore(op, assign))
+      return saved[tensor] = copy(tensor);
     op->setOperand(0, self(self, op->getOperand(0)));
     return saved[tensor] = tensor;
   };
   for (OpOperand *use : findOldValueUses(assign))
-    if (assign->isBeforeInBlock(getTopLevel(use->getOwner())))
+    if (isBefore(assign, getTopLevel(use->getOwner())))
       use->set(getSaved(getSaved, use->get()));
-  assign.getValueMutable().assign(
-      createCopy(builder, assign.getValue(), assign.getValue()));
+  assign.getValueMutable().assign(copy(assign.getValue()));
 }
 
 void asp::prepareAssignments(func::FuncOp entryPoint) {
+  AssignmentPlanner planner(entryPoint.front());
   for (AssignOp assign : llvm::to_vector(entryPoint.getOps<AssignOp>()))
-    sinkUpdate(assign);
+    planner.sinkUpdate(assign);
   for (AssignOp assign : entryPoint.getOps<AssignOp>())
-    if (!canWriteInPlace(assign))
-      assignThroughCopy(assign);
+    if (!planner.canWriteInPlace(assign))
+      planner.assignThroughCopy(assign);
 }

@@ -224,15 +224,19 @@ public:
 
     // The first check to fail is the cause; later ones may just follow from it.
     Value code = arith::ConstantIntOp::create(b, 0, 32);
-    for (const SizeCheck &check : llvm::reverse(evaluator.getChecks())) {
-      if (matchPattern(check.condition, m_One()))
-        continue;
-      int32_t failure =
-          addCheck(cast<ModuleOp>(symbolTable.getOp()), check.message);
+    auto checks = llvm::filter_to_vector(
+        llvm::reverse(evaluator.getChecks()), [](const SizeCheck &check) {
+          return !matchPattern(check.condition, m_One());
+        });
+    SmallVector<int32_t> failures =
+        addChecks(cast<ModuleOp>(symbolTable.getOp()),
+                  llvm::map_to_vector(checks, [](const SizeCheck &check) {
+                    return check.message;
+                  }));
+    for (auto [check, failure] : llvm::zip_equal(checks, failures))
       code =
           arith::SelectOp::create(b, check.condition, code,
                                   arith::ConstantIntOp::create(b, failure, 32));
-    }
     LLVM::ReturnOp::create(b, code);
   }
 

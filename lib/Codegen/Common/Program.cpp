@@ -6,6 +6,7 @@
 
 #include "sparse-opt/Codegen/Common/Program.h"
 
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -114,12 +115,20 @@ SmallVector<StringRef> asp::getChecks(ModuleOp module) {
       [](Attribute message) { return cast<StringAttr>(message).getValue(); });
 }
 
+SmallVector<int32_t> asp::addChecks(ModuleOp module,
+                                    ArrayRef<StringAttr> messages) {
+  llvm::MapVector<Attribute, int32_t> table;
+  auto getCode = [&](Attribute message) {
+    return table.try_emplace(message, table.size() + 1).first->second;
+  };
+  llvm::for_each(getList(module, kChecksAttr), getCode);
+  SmallVector<int32_t> codes = llvm::map_to_vector(messages, getCode);
+  if (!messages.empty())
+    module->setAttr(kChecksAttr, ArrayAttr::get(module.getContext(),
+                                                llvm::to_vector(table.keys())));
+  return codes;
+}
+
 int32_t asp::addCheck(ModuleOp module, StringAttr message) {
-  SmallVector<Attribute> messages(getList(module, kChecksAttr));
-  size_t position = llvm::find(messages, message) - messages.begin();
-  if (position == messages.size()) {
-    messages.push_back(message);
-    module->setAttr(kChecksAttr, ArrayAttr::get(module.getContext(), messages));
-  }
-  return position + 1;
+  return addChecks(module, message).front();
 }

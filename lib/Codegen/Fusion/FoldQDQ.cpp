@@ -31,8 +31,7 @@ static SmallVector<OpTy> collect(ModuleOp module) {
   return ops;
 }
 
-static void foldConstantDequantizer(DequantizeOp op,
-                                    SymbolTableCollection &symbols) {
+static void foldConstantDequantizer(DequantizeOp op, ParamTables &symbols) {
   Grid grid = op.getGrid();
   ElementsAttr codes = getConstantTensor(op.getInput(), symbols);
   std::optional<GridValues> values = GridValues::get(grid, symbols);
@@ -53,8 +52,7 @@ static void foldConstantDequantizer(DequantizeOp op,
   }
   if (op.getType().getRank() != param.getTensorType().getRank())
     param.removeLayoutAttr();
-  rewriteParam(param, reals, /*uses=*/{},
-               symbols.getSymbolTable(param->getParentOp()));
+  symbols.rewrite(param, reals);
   rewriter.replaceOpWithNewOp<ReadOp>(op, param);
 }
 
@@ -88,9 +86,11 @@ namespace {
 struct FoldQDQPass : asp::impl::FoldQDQPassBase<FoldQDQPass> {
   LogicalResult applyPatterns(RewritePatternSet patterns) {
     memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
+    // From the bottom up, each size would be traced back through every layer.
     return applyPatternsGreedily(
         getOperation(), std::move(patterns),
-        GreedyRewriteConfig().setMaxIterations(GreedyRewriteConfig::kNoLimit));
+        GreedyRewriteConfig().setUseTopDownTraversal().setMaxIterations(
+            GreedyRewriteConfig::kNoLimit));
   }
 
   void runOnOperation() override {
@@ -99,8 +99,8 @@ struct FoldQDQPass : asp::impl::FoldQDQPassBase<FoldQDQPass> {
         collect<QuantizeOp>(module).empty())
       return markAllAnalysesPreserved();
 
+    foldConstantQuantizers(collect<QuantizeOp>(module));
     SymbolTableCollection symbols;
-    foldConstantQuantizers(collect<QuantizeOp>(module), symbols);
     RewritePatternSet neighbours(&getContext());
     populateQDQLayoutPatterns(neighbours, symbols);
     populateQDQPairPatterns(neighbours, symbols);
@@ -110,9 +110,10 @@ struct FoldQDQPass : asp::impl::FoldQDQPassBase<FoldQDQPass> {
     IRRewriter rewriter(&getContext());
     DominanceInfo dominance(module);
     eliminateCommonSubExpressions(rewriter, dominance, module);
-    foldQDQProducts(module, symbols);
+    foldQDQProducts(module);
+    ParamTables tables;
     for (DequantizeOp op : collect<DequantizeOp>(module))
-      foldConstantDequantizer(op, symbols);
+      foldConstantDequantizer(op, tables);
 
     RewritePatternSet epilogues(&getContext());
     epilogues.add(absorbUser);

@@ -67,8 +67,7 @@ LogicalResult asp::legalizeDirectConvolution(MaskedMatmulOp op,
 /// Makes the frozen `operand`, whose dimensions stand for the loops `from`,
 /// have them in the order `to`.
 static void transposeParam(OpOperand &operand, ArrayRef<unsigned> from,
-                           ArrayRef<unsigned> to,
-                           SymbolTableCollection &symbols) {
+                           ArrayRef<unsigned> to, ParamTables &symbols) {
   ParamOp param = getFrozenParam(operand.get(), symbols);
   RankedTensorType type = param.getTensorType();
   auto permutation = llvm::map_to_vector(to, [&](unsigned loop) -> int64_t {
@@ -95,12 +94,11 @@ static void transposeParam(OpOperand &operand, ArrayRef<unsigned> from,
       type.clone(shape), param.getSymName(),
       [&](MutableArrayRef<char> blob) { copy(copy, 0, 0, blob.data()); });
   param.removeLayoutAttr();
-  rewriteParam(param, value, &operand,
-               symbols.getSymbolTable(param->getParentOp()));
+  symbols.rewrite(param, value, &operand);
 }
 
 void asp::unfoldWindows(RewriterBase &rewriter, MaskedMatmulOp op,
-                        SymbolTableCollection &symbols) {
+                        ParamTables &symbols) {
   MLIRContext *context = op.getContext();
   MatmulLoops roles = op.classifyLoops();
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();

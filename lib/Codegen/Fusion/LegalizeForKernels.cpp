@@ -158,7 +158,7 @@ struct LegalizeForKernelsPass
   void runOnOperation() override {
     ModuleOp module = getOperation();
     IRRewriter rewriter(&getContext());
-    SymbolTableCollection symbols;
+    ParamTables symbols;
 
     module.walk(
         [&](Operation *op) { expandTrainingOp(rewriter, op, training); });

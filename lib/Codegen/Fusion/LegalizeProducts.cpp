@@ -85,7 +85,7 @@ namespace {
 class ProductLegalizer {
 public:
   ProductLegalizer(RewriterBase &rewriter, MaskedMatmulOp op,
-                   SymbolTableCollection &symbols);
+                   ParamTables &symbols);
 
   bool hasKernel(const LegalizeForKernelsPassOptions &kernels);
   void run(const LegalizeForKernelsPassOptions &kernels);
@@ -100,7 +100,7 @@ private:
 
   RewriterBase &rewriter;
   MaskedMatmulOp op;
-  SymbolTableCollection &symbols;
+  ParamTables &symbols;
   /// The loops by role, each list in the order that the operands will have.
   MatmulLoops roles;
   /// The loops that the operands' dimensions stand for. The op's maps are out
@@ -110,7 +110,7 @@ private:
 } // namespace
 
 ProductLegalizer::ProductLegalizer(RewriterBase &rewriter, MaskedMatmulOp op,
-                                   SymbolTableCollection &symbols)
+                                   ParamTables &symbols)
     : rewriter(rewriter), op(op), symbols(symbols), roles(op.classifyLoops()),
       input(getLoops(op.getInputMap())), weight(getLoops(op.getWeightMap())),
       result(getLoops(op.getResultMap())) {
@@ -265,8 +265,7 @@ void ProductLegalizer::collapse(OpOperand &operand,
   ElementsAttr value =
       reshapeBlob(getDecoded(param.getValue(), param.getSymName()), type);
   param.removeLayoutAttr();
-  rewriteParam(param, value, &operand,
-               symbols.getSymbolTable(param->getParentOp()));
+  symbols.rewrite(param, value, &operand);
 }
 
 void asp::dropPattern(MaskedMatmulOp op, SymbolTableCollection &symbols) {
@@ -297,7 +296,7 @@ void ProductLegalizer::renumberLoops() {
 
 LogicalResult asp::legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
                                    const LegalizeForKernelsPassOptions &kernels,
-                                   SymbolTableCollection &symbols) {
+                                   ParamTables &symbols) {
   // A depthwise convolution has too little to sum for a product's kernel.
   if (!isDepthwise(op)) {
     if (isConvolution(op)) {

@@ -9,6 +9,7 @@
 
 #include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Weights.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
@@ -20,7 +21,7 @@ class SampledMatmulOp;
 /// lowering.
 LogicalResult legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
                               const LegalizeForKernelsPassOptions &kernels,
-                              SymbolTableCollection &symbols);
+                              ParamTables &symbols);
 LogicalResult legalizeAttention(RewriterBase &rewriter, AttentionOp op,
                                 const LegalizeForKernelsPassOptions &kernels);
 
@@ -33,7 +34,7 @@ LogicalResult legalizeDirectConvolution(MaskedMatmulOp op,
 
 /// Makes the convolution `op` an ordinary product with a copy of each window.
 void unfoldWindows(RewriterBase &rewriter, MaskedMatmulOp op,
-                   SymbolTableCollection &symbols);
+                   ParamTables &symbols);
 
 /// Gives `op` the form that its kernel takes, or fails and leaves it alone.
 LogicalResult legalizeSampledProduct(RewriterBase &rewriter,

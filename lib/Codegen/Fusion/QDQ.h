@@ -14,7 +14,7 @@ namespace mlir::asp {
 
 /// Makes each product under `root` whose weight is dequantised from a parameter
 /// multiply codes or, failing that, read an encoded weight.
-void foldQDQProducts(Operation *root, SymbolTableCollection &symbols);
+void foldQDQProducts(Operation *root);
 
 /// A grid with one scale and one zero point, both known now and usable.
 struct UniformGrid {

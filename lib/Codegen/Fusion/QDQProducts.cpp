@@ -74,8 +74,6 @@ struct WeightCodes {
 
 class ProductFolder {
 public:
-  explicit ProductFolder(SymbolTableCollection &symbols) : symbols(symbols) {}
-
   void fold(MaskedMatmulOp product);
 
 private:
@@ -87,7 +85,7 @@ private:
   ParamOp replace(const WeightCodes &weight, bool isEncoded,
                   function_ref<ElementsAttr(StringRef name)> value);
 
-  SymbolTableCollection &symbols;
+  ParamTables symbols;
   /// Products that share a weight and a mask go on sharing them.
   DenseMap<std::tuple<Operation *, Operation *, unsigned>, ParamOp>
       replacements;
@@ -154,8 +152,7 @@ ParamOp ProductFolder::replace(const WeightCodes &weight, bool isEncoded,
   ElementsAttr replacement = value(param.getSymName());
   if (replacement.getShapedType().getRank() != param.getTensorType().getRank())
     param.removeLayoutAttr();
-  rewriteParam(param, replacement, /*uses=*/{},
-               symbols.getSymbolTable(param->getParentOp()));
+  symbols.rewrite(param, replacement);
   // Whether it has a pattern can only now be seen.
   if (param.getReason() == kTransformedWeight)
     param.removeReasonAttr();
@@ -456,11 +453,11 @@ void ProductFolder::fold(MaskedMatmulOp product) {
   encodeWeight(product, *weight);
 }
 
-void asp::foldQDQProducts(Operation *root, SymbolTableCollection &symbols) {
+void asp::foldQDQProducts(Operation *root) {
   // Folding one product may erase reads elsewhere, which a walk cannot survive.
   SmallVector<MaskedMatmulOp> products;
   root->walk([&](MaskedMatmulOp product) { products.push_back(product); });
-  ProductFolder folder(symbols);
+  ProductFolder folder;
   for (MaskedMatmulOp product : products)
     folder.fold(product);
 }

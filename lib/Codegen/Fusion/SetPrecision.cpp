@@ -113,7 +113,7 @@ struct SetPrecisionPass : asp::impl::SetPrecisionPassBase<SetPrecisionPass> {
       return signalPassFailure();
     }
 
-    SymbolTableCollection symbols;
+    ParamTables symbols;
     llvm::MapVector<ParamOp, SmallVector<OpOperand *>> weights;
     llvm::MapVector<Value, SmallVector<OpOperand *>> activations;
     auto collect = [&](std::initializer_list<OpOperand *> operands) {
@@ -152,8 +152,7 @@ struct SetPrecisionPass : asp::impl::SetPrecisionPassBase<SetPrecisionPass> {
           roundWeight(param, param.getValue(), type);
       if (failed(value))
         return signalPassFailure();
-      rewriteParam(param, *value, uses,
-                   symbols.getSymbolTable(param->getParentOp()));
+      symbols.rewrite(param, *value, uses);
     }
     module.walk(adaptEpilogue);
   }

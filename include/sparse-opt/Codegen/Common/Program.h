@@ -44,6 +44,9 @@ SmallVector<StringRef> getChecks(ModuleOp module);
 /// Returns the code with which generated code reports `message`.
 int32_t addCheck(ModuleOp module, StringAttr message);
 
+/// Likewise for many messages, in one step.
+SmallVector<int32_t> addChecks(ModuleOp module, ArrayRef<StringAttr> messages);
+
 } // namespace mlir::asp
 
 #endif // SPARSE_OPT_CODEGEN_COMMON_PROGRAM_H

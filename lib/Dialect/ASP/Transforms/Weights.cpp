@@ -257,20 +257,24 @@ SmallVector<Weight> asp::collectWeights(Operation *root,
   return llvm::to_vector(llvm::make_second_range(weights));
 }
 
-void asp::rewriteParam(ParamOp param, ElementsAttr value,
-                       ArrayRef<OpOperand *> uses, SymbolTable &symbols) {
-  SmallVector<ReadOp> oldReads;
-  symbols.getOp()->walk([&](ReadOp read) {
-    if (read.getParam() == param.getSymName())
-      oldReads.push_back(read);
-  });
+void ParamTables::rewrite(ParamOp param, ElementsAttr value,
+                          ArrayRef<OpOperand *> uses) {
+  Operation *table = param->getParentOp();
+  if (listedTables.insert(table).second)
+    table->walk([&](ReadOp read) {
+      if (SymbolTable::getNearestSymbolTable(read) == table)
+        reads[lookupSymbolIn<ParamOp>(table, read.getParamAttr())].push_back(
+            read);
+    });
+  SmallVector<ReadOp> oldReads = std::exchange(reads[param], {});
 
   ElementsAttr oldValue = param.getValue();
   param.setType(cast<RankedTensorType>(value.getType()));
   param.setValueAttr(value);
   for (OpOperand *use : uses) {
     OpBuilder builder(use->getOwner());
-    use->set(ReadOp::create(builder, use->get().getLoc(), param));
+    use->set(reads[param].emplace_back(
+        ReadOp::create(builder, use->get().getLoc(), param)));
   }
 
   ParamOp original;
@@ -284,8 +288,9 @@ void asp::rewriteParam(ParamOp param, ElementsAttr value,
       original =
           ParamOp::create(builder, param.getLoc(),
                           (param.getSymName() + ".original").str(), oldValue);
-      symbols.insert(original, param->getIterator());
+      getSymbolTable(table).insert(original, param->getIterator());
     }
     read.setParam(original.getSymName());
+    reads[original].push_back(read);
   }
 }

@@ -82,11 +82,21 @@ struct Weight {
 SmallVector<Weight> collectWeights(Operation *root,
                                    SymbolTableCollection &symbols);
 
-/// Makes `uses`, which all read the frozen `param`, read `value` instead. The
-/// parameter takes that value and keeps its name and attributes, and its other
-/// readers move to a copy of the original.
-void rewriteParam(ParamOp param, ElementsAttr value, ArrayRef<OpOperand *> uses,
-                  SymbolTable &symbols);
+/// Symbol tables that can also give parameters new values. The reads are listed
+/// at the first rewrite, so from then on only `rewrite` may erase a read, and
+/// one that is created elsewhere is not seen.
+class ParamTables : public SymbolTableCollection {
+public:
+  /// Makes `uses`, which all read the frozen `param`, read `value` instead. The
+  /// parameter takes that value and keeps its name and attributes, and its
+  /// other readers move to a copy of the original.
+  void rewrite(ParamOp param, ElementsAttr value,
+               ArrayRef<OpOperand *> uses = {});
+
+private:
+  DenseMap<ParamOp, SmallVector<ReadOp>> reads;
+  DenseSet<Operation *> listedTables;
+};
 
 } // namespace mlir::asp
 

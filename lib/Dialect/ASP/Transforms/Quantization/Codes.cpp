@@ -13,6 +13,7 @@
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/IR/Matchers.h"
+#include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
 using namespace mlir::asp;
@@ -127,9 +128,8 @@ bool GridValues::hasPositiveScales() const {
       scales, [](float scale) { return std::isnormal(scale) && scale > 0; });
 }
 
-void asp::foldConstantQuantizers(ArrayRef<QuantizeOp> ops,
-                                 SymbolTableCollection &symbols) {
-  SmallVector<QuantizeOp> pending(ops);
+/// `pending` all quantise one parameter, or all none.
+static void foldGroup(SmallVector<QuantizeOp> pending, ParamTables &symbols) {
   while (!pending.empty()) {
     QuantizeOp op = pending.pop_back_val();
     Grid grid = op.getGrid();
@@ -152,21 +152,28 @@ void asp::foldConstantQuantizers(ArrayRef<QuantizeOp> ops,
     // Equal quantisers of the parameter share the codes.
     SmallVector<QuantizeOp> equal = {op};
     llvm::erase_if(pending, [&](QuantizeOp other) {
-      if (getFrozenParam(other.getInput(), symbols) != param ||
-          other->getAttrDictionary() != op->getAttrDictionary() ||
+      if (other->getAttrDictionary() != op->getAttrDictionary() ||
           GridValues::get(other.getGrid(), symbols) != values)
         return false;
       equal.push_back(other);
       return true;
     });
-    rewriteParam(
-        param, codes,
-        llvm::map_to_vector(
-            equal, [](QuantizeOp each) { return &each.getInputMutable(); }),
-        symbols.getSymbolTable(param->getParentOp()));
+    symbols.rewrite(param, codes,
+                    llvm::map_to_vector(equal, [](QuantizeOp each) {
+                      return &each.getInputMutable();
+                    }));
     for (QuantizeOp each : equal)
       IRRewriter(each).replaceOp(each, each->getOperand(0));
   }
+}
+
+void asp::foldConstantQuantizers(ArrayRef<QuantizeOp> ops) {
+  ParamTables symbols;
+  llvm::MapVector<ParamOp, SmallVector<QuantizeOp>> byInput;
+  for (QuantizeOp op : ops)
+    byInput[getFrozenParam(op.getInput(), symbols)].push_back(op);
+  for (SmallVector<QuantizeOp> &group : llvm::make_second_range(byInput))
+    foldGroup(std::move(group), symbols);
 }
 
 ParamOp asp::declareParam(ParamOp neighbour, const Twine &name,

@@ -145,6 +145,5 @@ void FreezeQuantPass::runOnOperation() {
               [](ParamOp param) { return param->hasAttr(kScaleStateAttr); });
   SmallVector<QuantizeOp> quantizers;
   module.walk([&](QuantizeOp op) { quantizers.push_back(op); });
-  SymbolTableCollection remaining;
-  foldConstantQuantizers(quantizers, remaining);
+  foldConstantQuantizers(quantizers);
 }

@@ -314,8 +314,10 @@ std::string InputQuantizer::run(float smoothing) {
   return report;
 }
 
-/// Quantises the weight that all of `layers` have, and says how.
+/// Quantises the weight that all of `layers` have, and says how. The new ops
+/// join `quantizers`, to be evaluated together.
 static std::string quantizeWeight(MutableArrayRef<Layer> layers, Type codeType,
+                                  SmallVectorImpl<QuantizeOp> &quantizers,
                                   SymbolTableCollection &symbols) {
   auto [weight, product, rule, sharesWeight] = layers.front();
   Grid grid = {codeType};
@@ -340,7 +342,6 @@ static std::string quantizeWeight(MutableArrayRef<Layer> layers, Type codeType,
                 getScaleLayout(grid.map, weight.getTensorType().getShape()));
   Value scale = declareScales(builder, weight, weight.getSymName() + ".scale",
                               product.getWeight(), grid, bounds, symbols);
-  SmallVector<QuantizeOp> quantizers;
   for (Layer layer : layers) {
     builder.setInsertionPoint(layer.product);
     grid.scale = builder.clone(*scale.getDefiningOp())->getResult(0);
@@ -349,7 +350,6 @@ static std::string quantizeWeight(MutableArrayRef<Layer> layers, Type codeType,
     layer.product.getWeightMutable().assign(
         DequantizeOp::create(builder, quantizers.back(), grid));
   }
-  foldConstantQuantizers(quantizers, symbols);
   return report;
 }
 
@@ -424,15 +424,17 @@ struct QuantizePass : asp::impl::QuantizePassBase<QuantizePass> {
       for (Layer layer : readers)
         inputReports[layer.weight] = ", " + report;
     }
+    SmallVector<QuantizeOp> quantizers;
     for (auto &[weight, users] : byWeight) {
       std::string report = "float weights";
       if (users.front().rule.weights != WeightObserver::None)
         report = type + " " +
                  quantizeWeight(
                      users, type == "int4" ? builder.getI4Type() : inputCodes,
-                     symbols);
+                     quantizers, symbols);
       weight.setQuantization(report + inputReports.lookup(weight));
     }
+    foldConstantQuantizers(quantizers);
     module.walk([](ObserveOp op) { op.replaceAllUsesWith(op.getInput()); });
     eraseUnused(module, [](ParamOp) { return false; });
   }

@@ -47,8 +47,7 @@ struct GridValues {
 /// Replaces those of `ops` whose operands are known now by their codes. A
 /// parameter takes its codes under its own name, and its other readers get a
 /// copy of the original.
-void foldConstantQuantizers(ArrayRef<QuantizeOp> ops,
-                            SymbolTableCollection &symbols);
+void foldConstantQuantizers(ArrayRef<QuantizeOp> ops);
 
 /// Declares a parameter, after `neighbour` and with a name of its own.
 ParamOp declareParam(ParamOp neighbour, const Twine &name, ElementsAttr value,
