@@ -11,9 +11,15 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <fcntl.h>
+#include <mutex>
+#include <set>
+#include <sys/file.h>
+#include <sys/utsname.h>
+#include <thread>
 #include <unistd.h>
 
 using namespace sparse_opt;
@@ -24,6 +30,93 @@ static constexpr std::string_view kScratchPrefix = ".sparse-opt-";
 [[noreturn]] static void throwErrno() {
   throw std::system_error(errno, std::generic_category());
 }
+
+//===----------------------------------------------------------------------===//
+// Scratch folders
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// The scratch folders of this process.
+struct Scratches {
+  std::mutex mutex;
+  std::set<fs::path> folders;
+};
+} // namespace
+
+/// It is never destroyed, since a signal may come while the process exits.
+static Scratches &getScratches() {
+  static auto *scratches = new Scratches;
+  return *scratches;
+}
+
+/// Names the machine, since a shared file system may not share its locks.
+static std::string getLocalPrefix() {
+  utsname system = {};
+  uname(&system);
+  return std::string(kScratchPrefix) + system.nodename + "+";
+}
+
+static int openFolder(const fs::path &path) {
+  return open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/// Removes the scratch folders in `parent` whose processes were killed.
+static void removeAbandoned(const fs::path &parent) {
+  std::error_code ignored;
+  std::string prefix = getLocalPrefix();
+  for (const fs::path &path : fs::directory_iterator(parent, ignored)) {
+    int lock =
+        path.filename().native().starts_with(prefix) ? openFolder(path) : -1;
+    if (lock < 0)
+      continue;
+    if (!flock(lock, LOCK_EX | LOCK_NB))
+      fs::remove_all(path, ignored);
+    close(lock);
+  }
+}
+
+/// Makes a scratch folder in `parent`, and gives it with its lock.
+static std::pair<fs::path, int> createScratch(const fs::path &parent) {
+  // Until it is locked, another process may take it for abandoned.
+  while (true) {
+    std::string path = parent / (getLocalPrefix() + "XXXXXX");
+    if (!mkdtemp(path.data()))
+      throwErrno();
+    int lock = openFolder(path);
+    flock(lock, LOCK_EX);
+    if (fs::exists(path))
+      return {path, lock};
+    close(lock);
+  }
+}
+
+void AtomicOutput::removeOnInterrupt() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (int number : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action = {};
+    sigaction(number, nullptr, &action);
+    if (action.sa_handler != SIG_IGN)
+      sigaddset(&signals, number);
+  }
+  // A handler may not walk folders, so a thread waits for the signal instead.
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::thread([signals] {
+    int number = 0;
+    sigwait(&signals, &number);
+    std::scoped_lock guard(getScratches().mutex);
+    std::error_code ignored;
+    for (const fs::path &folder : getScratches().folders)
+      fs::remove_all(folder, ignored);
+    std::signal(number, SIG_DFL);
+    pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+    std::raise(number);
+  }).detach();
+}
+
+//===----------------------------------------------------------------------===//
+// Outputs
+//===----------------------------------------------------------------------===//
 
 /// A damaged model should be replaceable too, so one file may be missing. Any
 /// one of these names alone is too common to mean that the folder is ours.
@@ -68,23 +161,28 @@ AtomicOutput::AtomicOutput(const fs::path &path, Kind kind) : kind(kind) {
       destination = destination.parent_path();
     checkReplaceable();
 
-    std::string pattern = destination.parent_path() / kScratchPrefix;
-    pattern += "XXXXXX";
-    if (!mkdtemp(pattern.data()))
-      throwErrno();
-    scratch = pattern;
+    // Files are too many and too small to pay for a search.
+    if (kind != Kind::File)
+      removeAbandoned(destination.parent_path());
+    std::scoped_lock guard(getScratches().mutex);
+    std::tie(scratch, lock) = createScratch(destination.parent_path());
     staged = scratch / destination.filename();
     if (kind != Kind::File)
       fs::create_directory(staged);
+    getScratches().folders.insert(scratch);
   } catch (const std::system_error &error) {
     rmdir(scratch.c_str());
+    close(lock);
     throw Error("cannot write ", path, ": ", error.code().message());
   }
 }
 
 AtomicOutput::~AtomicOutput() {
+  std::scoped_lock guard(getScratches().mutex);
+  getScratches().folders.erase(scratch);
   std::error_code ignored;
   fs::remove_all(scratch, ignored);
+  close(lock);
 }
 
 void AtomicOutput::checkReplaceable() const {
@@ -107,6 +205,7 @@ void AtomicOutput::checkReplaceable() const {
 }
 
 void AtomicOutput::commit() {
+  std::scoped_lock guard(getScratches().mutex);
   try {
     checkReplaceable();
     if (kind != Kind::File && fs::exists(destination))

@@ -1,8 +1,10 @@
 """The flags, report and errors of sparse-compile, on a two-layer network."""
 
 import json
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 
 import ml_dtypes
@@ -365,3 +367,19 @@ def test_gpu_model_without_a_gpu(model, out, tmp_path, monkeypatch):
     message = failed_run(out, {"x": X}, tmp_path)
     assert "GPU" in message
     assert "--emulate" in message
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_interrupted_compilation_leaves_nothing(tmp_path, number):
+    """The model is a pipe, so the compiler waits with its output half made."""
+    model = tmp_path / "model.mlir"
+    os.mkfifo(model)
+    process = subprocess.Popen(
+        ["sparse-compile", model, "-o", tmp_path / "compiled"],
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    )
+    with model.open("w"):
+        assert len(list(tmp_path.iterdir())) == 2
+        process.send_signal(number)
+        assert process.wait() == -number
+    assert list(tmp_path.iterdir()) == [model]

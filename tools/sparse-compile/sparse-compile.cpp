@@ -6,12 +6,14 @@
 
 #include "sparse-opt/Driver/Compile.h"
 #include "sparse-opt/Driver/Flags.h"
+#include "sparse-opt/Runtime/AtomicOutput.h"
 
 #include "llvm/Support/InitLLVM.h"
 
 using namespace mlir::asp;
 
 int main(int argc, char **argv) {
+  sparse_opt::AtomicOutput::removeOnInterrupt();
   llvm::InitLLVM init(argc, argv);
   CompileOptions options;
   parseCommandLine(argc, argv, "Prunes and compiles a model for sparse-run\n",

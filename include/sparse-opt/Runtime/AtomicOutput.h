@@ -13,7 +13,9 @@ namespace sparse_opt {
 
 /// A file or a compiled model that appears whole or not at all. It is written
 /// beside its destination, and takes that place on `commit`. Without a commit
-/// it is removed, and whatever was at the destination stays as it was.
+/// it is removed, and whatever was at the destination stays as it was. What
+/// a killed process leaves is removed by the next folder that is written
+/// nearby.
 class AtomicOutput {
 public:
   /// A `TrainedFolder` may also replace a folder with just a checkpoint. A
@@ -34,6 +36,10 @@ public:
   /// Throws `Error` on failure.
   void commit();
 
+  /// Makes SIGINT, SIGTERM and SIGHUP remove all unfinished output before they
+  /// end the process. For a `main` to call before it starts any thread.
+  static void removeOnInterrupt();
+
 private:
   void checkReplaceable() const;
 
@@ -42,6 +48,8 @@ private:
   /// A private folder beside the destination, which holds `staged`.
   std::filesystem::path scratch;
   std::filesystem::path staged;
+  /// A descriptor of `scratch`, whose lock says that its owner is alive.
+  int lock = -1;
 };
 
 } // namespace sparse_opt

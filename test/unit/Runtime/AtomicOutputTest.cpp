@@ -8,6 +8,8 @@
 
 #include "TestSupport.h"
 
+#include <csignal>
+
 using namespace sparse_opt;
 using namespace sparse_opt::test;
 using enum AtomicOutput::Kind;
@@ -51,6 +53,20 @@ TEST_F(AtomicOutputTest, ReplacesAModelOnlyOnCommit) {
   EXPECT_EQ(readFile(path / kManifestFile), "new");
   EXPECT_FALSE(fs::exists(path / "old"));
   EXPECT_EQ(countEntries(), 1);
+}
+
+TEST_F(AtomicOutputTest, RemovesWhatAKilledProcessLeft) {
+  AtomicOutput living(folder / "living", ModelFolder);
+  auto beKilled = [&] {
+    AtomicOutput output(path, ModelFolder);
+    writeModel(output, "killed");
+    std::raise(SIGKILL);
+  };
+  EXPECT_EXIT(beKilled(), testing::KilledBySignal(SIGKILL), "");
+  EXPECT_EQ(countEntries(), 2);
+  writeModel(AtomicOutput(path, ModelFolder), "abandoned");
+  EXPECT_EQ(countEntries(), 1);
+  EXPECT_TRUE(fs::exists(living.getPath()));
 }
 
 TEST_F(AtomicOutputTest, WritesThroughASymbolicLink) {
