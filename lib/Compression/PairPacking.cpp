@@ -8,39 +8,63 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <bitset>
 #include <cstring>
-#include <functional>
+#include <numeric>
 
 using namespace sparse_opt;
+
+static constexpr int64_t kWordBits = 64;
 
 namespace {
 /// One row's part of a block of columns.
 struct BlockRow {
   std::span<const float> values;
-  std::bitset<PairLayout::kMaxDepth> nonZero;
+  /// A bit for each column.
+  std::array<uint64_t, PairLayout::kMaxDepth / kWordBits> nonZero = {};
 };
 
 struct Pair {
-  int64_t overlap;
+  uint16_t overlap;
   std::array<uint8_t, 2> rows;
-  auto operator<=>(const Pair &) const = default;
 };
 } // namespace
 
+static void findNonZeros(BlockRow &row) {
+  for (int64_t first = 0; first < std::ssize(row.values); first += kWordBits) {
+    uint64_t word = 0;
+    for (int64_t column = std::min(first + kWordBits, std::ssize(row.values));
+         column-- > first;)
+      word = 2 * word + (std::bit_cast<uint32_t>(row.values[column]) << 1 != 0);
+    row.nonZero[first / kWordBits] = word;
+  }
+}
+
 /// Pairs up an even number of rows greedily, most overlap first.
 static std::vector<Pair> pairRows(std::span<const BlockRow> rows) {
-  std::vector<Pair> candidates;
+  // Overlaps are small numbers, so counting sorts them.
+  constexpr size_t kMaxPairs = PairLayout::kWindow * PairLayout::kWindow / 2;
+  std::array<Pair, kMaxPairs> candidates, sorted;
+  std::array<uint16_t, PairLayout::kMaxDepth + 2> starts = {};
+  size_t count = 0, words = (rows[0].values.size() + kWordBits - 1) / kWordBits;
   for (size_t first = 0; first < rows.size(); ++first)
-    for (size_t second = first + 1; second < rows.size(); ++second)
-      candidates.push_back(
-          {int64_t((rows[first].nonZero & rows[second].nonZero).count()),
-           {uint8_t(first), uint8_t(second)}});
-  std::ranges::sort(candidates, std::greater());
+    for (size_t second = first + 1; second < rows.size(); ++second) {
+      uint16_t overlap = 0;
+      for (size_t word = 0; word < words; ++word)
+        overlap += std::popcount(rows[first].nonZero[word] &
+                                 rows[second].nonZero[word]);
+      candidates[count++] = {overlap, {uint8_t(first), uint8_t(second)}};
+      ++starts[overlap + 1];
+    }
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  for (const Pair &pair : std::span(candidates).first(count))
+    sorted[starts[pair.overlap]++] = pair;
 
   std::vector<Pair> pairs;
   std::bitset<PairLayout::kWindow> taken;
-  for (const Pair &pair : candidates) {
+  while (2 * pairs.size() < rows.size()) {
+    const Pair &pair = sorted[--count];
     if (taken[pair.rows[0]] || taken[pair.rows[1]])
       continue;
     taken.set(pair.rows[0]).set(pair.rows[1]);
@@ -58,19 +82,26 @@ static void writeSparseRecord(char *record, std::span<const BlockRow> rows,
                               const Pair &pair, int64_t maxShared,
                               const PairLayout &layout) {
   constexpr int64_t kMultiple = PairLayout::kStepMultiple;
-  int64_t shared = std::min(pair.overlap, maxShared) / kMultiple * kMultiple;
-  auto common = rows[pair.rows[0]].nonZero & rows[pair.rows[1]].nonZero;
+  int64_t shared =
+      std::min<int64_t>(pair.overlap, maxShared) / kMultiple * kMultiple;
+  char *columns = record + layout.getColumnsOffset();
   for (int side : {0, 1}) {
-    const BlockRow &row = rows[pair.rows[side]];
+    const BlockRow &row = rows[pair.rows[side]],
+                   &other = rows[pair.rows[!side]];
     int64_t nextShared = 0, nextOwn = shared;
-    for (size_t column = 0; column < row.values.size(); ++column) {
-      if (!row.nonZero[column])
-        continue;
-      int64_t step =
-          common[column] && nextShared < shared ? nextShared++ : nextOwn++;
-      writeValue(record, step, side, row.values[column]);
-      record[layout.getColumnsOffset() + step * 2 + side] = char(column);
-    }
+    for (size_t word = 0; word < row.nonZero.size(); ++word)
+      for (uint64_t bits = row.nonZero[word]; bits; bits &= bits - 1) {
+        // Masks are random, so a branch on them would be mispredicted.
+        int bit = std::countr_zero(bits);
+        int64_t isShared =
+            int64_t(other.nonZero[word] >> bit & 1) & (nextShared < shared);
+        int64_t step = nextOwn + isShared * (nextShared - nextOwn);
+        nextShared += isShared;
+        nextOwn += 1 - isShared;
+        size_t column = word * kWordBits + bit;
+        writeValue(record, step, side, row.values[column]);
+        columns[step * 2 + side] = char(column);
+      }
   }
   PairLayout::Trailer trailer = {uint16_t(shared),
                                  {pair.rows[0], pair.rows[1]}};
@@ -88,9 +119,7 @@ static char *writeWindow(char *record, std::span<BlockRow> rows,
     return record + rows.size() / 2 * layout.getRecordBytes();
   }
 
-  for (BlockRow &row : rows)
-    for (size_t column = 0; column < row.values.size(); ++column)
-      row.nonZero[column] = row.values[column] != 0.0f;
+  std::ranges::for_each(rows, findNonZeros);
   for (const Pair &pair : pairRows(rows)) {
     // With half of the steps shared, loads no longer bound the kernel, and an
     // equal count in most records keeps its branches predictable.

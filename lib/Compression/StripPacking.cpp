@@ -35,17 +35,19 @@ static void setField(char *bytes, int64_t index, int64_t bits, int value) {
   byte = static_cast<char>(byte | value << (index * bits % 8));
 }
 
-/// The positions of the two weights to keep from a group of four.
-template <typename T>
-static std::array<int, 2> findKept(const T *group, T zero) {
-  std::array<int, 2> kept = {0, 0};
-  int count = 0;
-  for (bool wantZero : {false, true})
-    for (int position = 0; position < 4 && count < 2; ++position)
-      if ((group[position] == zero) == wantZero)
-        kept[count++] = position;
-  return kept;
-}
+/// The positions of the two weights to keep from a group of four, by a bit for
+/// each that is not zero.
+static constexpr auto kKept = [] {
+  std::array<std::array<uint8_t, 2>, 16> table = {};
+  for (int nonZero = 0; nonZero < 16; ++nonZero) {
+    int count = 0;
+    for (int wanted : {1, 0})
+      for (uint8_t position = 0; position < 4 && count < 2; ++position)
+        if ((nonZero >> position & 1) == wanted)
+          table[nonZero][count++] = position;
+  }
+  return table;
+}();
 
 /// Writes a row's lane of the run that starts at `column`. `zero` is the value
 /// of a pruned or padded entry.
@@ -53,30 +55,44 @@ template <typename T>
 static void packRun(char *run, const StripLayout &layout,
                     std::span<const T> matrix, int64_t row, int64_t column,
                     T zero) {
+  constexpr int64_t kStepWeights = StripLayout::kLaneBytes / sizeof(T);
   std::array<T, 2 * StripLayout::kRunWeights> source;
-  for (int64_t i = 0; i < layout.getRunDepth(); ++i)
-    source[i] = column + i < layout.columns
-                    ? matrix[row * layout.columns + column + i]
-                    : zero;
+  source.fill(zero);
+  if (column < layout.columns)
+    std::copy_n(&matrix[row * layout.columns + column],
+                std::min(layout.getRunDepth(), layout.columns - column),
+                source.begin());
 
   char *lane = run + row % layout.lanes * StripLayout::kLaneBytes;
-  char *values = lane + layout.getValuesOffset();
-  for (int64_t i = 0; i < StripLayout::kRunWeights; ++i) {
-    int64_t step = i / layout.getStepWeights();
-    int64_t slot = i % layout.getStepWeights();
-    T value = source[i];
-    if (layout.sparse) {
-      const T *group = &source[i / 2 * 4];
-      int position = findKept(group, zero)[i % 2];
-      value = group[position];
-      setField(lane + slot, step, StripLayout::kPositionBits, position);
+  std::array<T, StripLayout::kRunWeights> kept;
+  std::copy_n(source.begin(), kept.size(), kept.begin());
+  if (layout.sparse) {
+    uint32_t positions = 0;
+    for (size_t first = 0; first < kept.size(); first += 2) {
+      const T *group = &source[2 * first];
+      int nonZero = (group[0] != zero) | (group[1] != zero) << 1 |
+                    (group[2] != zero) << 2 | (group[3] != zero) << 3;
+      for (size_t i = first; i < first + 2; ++i) {
+        uint32_t position = kKept[nonZero][i - first];
+        kept[i] = group[position];
+        positions |= position
+                     << (i % kStepWeights * 8 +
+                         i / kStepWeights * StripLayout::kPositionBits);
+      }
     }
-    if (layout.bits == 4)
-      setField(values + step / 2 * layout.getVectorBytes() + slot, step % 2, 4,
-               static_cast<int>(value) + StripLayout::kCodeOffset);
+    std::memcpy(lane, &positions, sizeof(positions));
+  }
+
+  char *values = lane + layout.getValuesOffset();
+  int64_t vectorBytes = layout.getVectorBytes();
+  bool isNibble = layout.bits == 4;
+  for (int64_t i = 0; i < StripLayout::kRunWeights; ++i) {
+    int64_t step = i / kStepWeights, slot = i % kStepWeights;
+    if (isNibble)
+      setField(values + step / 2 * vectorBytes + slot, step % 2, 4,
+               static_cast<int>(kept[i]) + StripLayout::kCodeOffset);
     else
-      std::memcpy(values + step * layout.getVectorBytes() + slot, &value,
-                  sizeof(T));
+      std::memcpy(values + step * vectorBytes + slot, &kept[i], sizeof(T));
   }
 }
 

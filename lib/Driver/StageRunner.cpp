@@ -7,38 +7,14 @@
 #include "StageRunner.h"
 
 #include "Files.h"
+#include "sparse-opt/Dialect/ASP/IR/BlobCollector.h"
 #include "sparse-opt/Runtime/Interrupt.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
-#include "mlir/IR/BuiltinDialect.h"
-#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Pass/PassInstrumentation.h"
-#include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 using namespace mlir::asp;
-
-/// Blobs otherwise live as long as the context.
-static void freeUnusedBlobs(ModuleOp module) {
-  llvm::StringSet<> used;
-  module.walk([&](Operation *op) {
-    op->getAttrDictionary().walk([&](DenseResourceElementsAttr blob) {
-      used.insert(blob.getRawHandle().getKey());
-    });
-  });
-
-  DialectResourceBlobManager &manager =
-      DenseResourceElementsHandle::getManagerInterface(module.getContext())
-          .getBlobManager();
-  SmallVector<StringRef> unused;
-  manager.getBlobMap([&](const auto &blobs) {
-    for (StringRef name : blobs.keys())
-      if (!used.contains(name))
-        unused.push_back(name);
-  });
-  for (StringRef name : unused)
-    manager.update(name, AsmResourceBlob());
-}
 
 namespace {
 struct StopIfInterrupted : PassInstrumentation {
@@ -69,7 +45,9 @@ LogicalResult StageRunner::run(StringRef name,
   manager.printAsTextualPipeline(os);
   os << "'";
 
-  return runStep(name, origin, [&] { return manager.run(module); });
+  return runStep(name, origin, [&] {
+    return BlobCollector::allow(module, [&] { return manager.run(module); });
+  });
 }
 
 LogicalResult StageRunner::runStep(StringRef name, StringRef origin,

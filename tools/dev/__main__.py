@@ -16,6 +16,7 @@ PROGRAMS = {
     "demo": "demo",
     "bench": "benchmark",
     "bench-calls": "benchmark.calls",
+    "bench-compile": "benchmark.compiling",
     "bench-masks": "benchmark.masks",
     "bench-passes": "benchmark.passes",
     "bench-training": "benchmark.training",
@@ -34,6 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
     check.add_argument("paths", nargs="*", type=Path, metavar="FILE")
     add("bench", add_help=False, help="time compiled models beside ONNX Runtime")
     add("bench-calls", add_help=False, help="time calls through C and Python")
+    add("bench-compile", add_help=False, help="time compiling and loading")
     add("bench-masks", add_help=False, help="time mask methods beside Paddle")
     add("bench-passes", add_help=False, help="time every pass on a large module")
     add("bench-training", add_help=False, help="time steps beside PyTorch and Paddle")
@@ -87,6 +89,7 @@ def main() -> bool:
                 packages.install_cutlass()
                 packages.install_peers()
                 packages.install_system("dataset-fashion-mnist", "dpkg-dev", "file")
+                packages.install_system("qemu-user")
             return run_all(options.long)
         case "lint":
             return lint(options.paths)

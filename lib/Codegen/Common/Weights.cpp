@@ -75,8 +75,8 @@ public:
     std::vector<float> floats;
     SmallVector<char> storage;
     const T *source;
-    if constexpr (std::is_same_v<T, float>)
-      source = (floats = getFloats(value)).data();
+    if (std::is_same_v<T, float> && !value.getElementType().isF32())
+      source = reinterpret_cast<const T *>((floats = getFloats(value)).data());
     else
       source = reinterpret_cast<const T *>(getBytes(value, storage).data());
 
@@ -89,11 +89,21 @@ public:
     numRows = std::ssize(rows);
     numColumns = std::ssize(columns);
     elements.resize(value.getNumElements());
-    T *next = elements.data();
-    for (int64_t batch : batches)
-      for (int64_t row : rows)
-        for (int64_t column : columns)
-          *next++ = source[batch + row + column];
+    // Rows take turns, since the source may have them side by side.
+    constexpr int64_t kTileRows = 64, kTileColumns = 32;
+    T *matrix = elements.data();
+    for (int64_t batch : batches) {
+      for (int64_t top = 0; top < numRows; top += kTileRows)
+        for (int64_t left = 0; left < numColumns; left += kTileColumns) {
+          ArrayRef<int64_t> offsets =
+              ArrayRef(columns).drop_front(left).take_front(kTileColumns);
+          for (int64_t row : llvm::seq(top, std::min(top + kTileRows, numRows)))
+            llvm::transform(offsets, matrix + row * numColumns + left,
+                            [first = source + batch + rows[row]](
+                                int64_t offset) { return first[offset]; });
+        }
+      matrix += numRows * numColumns;
+    }
   }
 
   ArrayRef<T> operator[](int64_t batch) const {
@@ -131,17 +141,17 @@ packBatches(MaskedMatmulOp op, ParamOp weight, ParamOp mask,
   }
 
   MatrixStack<int8_t> kept(op, mask ? mask.getValue() : ElementsAttr());
-  for (auto [index, isKept] : llvm::enumerate(kept.elements)) {
-    if (isKept)
-      continue;
-    values.elements[index] = 0.0f;
-    if (!zeroPoints.elements.empty())
+  for (auto [isKept, value] : llvm::zip_first(kept.elements, values.elements))
+    value = isKept ? value : 0.0f;
+  for (size_t index = 0;
+       index < std::min(kept.elements.size(), codes.elements.size()); ++index)
+    if (!kept.elements[index])
       codes.elements[index] =
-          zeroPoints.elements[index / kept.numColumns * zeroPoints.numColumns +
+          zeroPoints.elements.empty()
+              ? int8_t{0}
+              : zeroPoints
+                    .elements[index / kept.numColumns * zeroPoints.numColumns +
                               index % kept.numColumns / groupSize];
-    else if (!codes.elements.empty())
-      codes.elements[index] = 0;
-  }
 
   std::vector<char> bytes;
   for (int64_t batch = 0; batch < values.numBatches; ++batch) {
@@ -152,7 +162,10 @@ packBatches(MaskedMatmulOp op, ParamOp weight, ParamOp mask,
       return emitError(op.getLoc())
              << "weight '" << weight.getSymName() << "' is marked "
              << op.getPattern().str() << ", but keeps more than that";
-    llvm::append_range(bytes, pack(matrix));
+    if (batch == 0)
+      bytes = pack(matrix);
+    else
+      llvm::append_range(bytes, pack(matrix));
   }
   return bytes;
 }
@@ -270,5 +283,6 @@ LogicalResult WeightPacker::replaceWeight(
 
   op.setMask({});
   op.getWeightMutable().assign(ReadOp::create(builder, op.getLoc(), param));
+  collector.dropUnread(getStorageBytes(weight.getTensorType()));
   return success();
 }

@@ -8,6 +8,7 @@
 #define SPARSE_OPT_CODEGEN_COMMON_WEIGHTS_H
 
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
+#include "sparse-opt/Dialect/ASP/IR/BlobCollector.h"
 
 #include <vector>
 
@@ -57,7 +58,7 @@ struct KernelChoice {
 /// Applies a back end's choices to the fused products of a module.
 class WeightPacker {
 public:
-  explicit WeightPacker(ModuleOp module) : module(module) {}
+  explicit WeightPacker(ModuleOp module) : module(module), collector(module) {}
 
   /// Whether the weight is known now, so that `apply` will pack it.
   bool isFrozen(MaskedMatmulOp op);
@@ -92,6 +93,7 @@ private:
 
   ModuleOp module;
   SymbolTableCollection symbols;
+  BlobCollector collector;
   /// Products that share a weight, a mask, a map and a schedule share a copy.
   DenseMap<Attribute, ParamOp> packed;
 };

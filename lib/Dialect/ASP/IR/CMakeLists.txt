@@ -1,6 +1,7 @@
 add_sparse_opt_mlir_library(SparseOptDialect
   ASPAttrs.cpp
   ASPDialect.cpp
+  BlobCollector.cpp
   Blobs.cpp
   Bytecode.cpp
   ComputeOps.cpp

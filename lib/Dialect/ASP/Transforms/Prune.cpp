@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "sparse-opt/Compression/Masks.h"
+#include "sparse-opt/Dialect/ASP/IR/BlobCollector.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 #include "sparse-opt/Dialect/ASP/IR/TrainingInterfaces.h"
 #include "sparse-opt/Dialect/ASP/Transforms/PruningRegistry.h"
@@ -261,6 +262,7 @@ void PrunePass::runOnOperation() {
   for (auto &[weight, reason] : skipped)
     if (!weight->isSparse())
       weight->recordDense(reason);
+  BlobCollector collector(getOperation());
   for (Weight *weight : chosen) {
     Recipe recipe = special.lookup_or(weight->param, common);
     SymbolTable &table = getTable(*weight);
@@ -268,5 +270,6 @@ void PrunePass::runOnOperation() {
                   table.lookup(weight->param.getMaskName());
     if (!isDone && failed(prune(*weight, recipe, table)))
       return signalPassFailure();
+    collector.freeReplaced(getStorageBytes(weight->param.getTensorType()));
   }
 }
