@@ -56,6 +56,15 @@ def run_model(folder, inputs, *flags):
         return load_file(result)
 
 
+def as_port(array):
+    """An array as a model takes it: elements of at most 8 bits get a byte each."""
+    if array.dtype.itemsize > 1 or array.dtype.type.__module__ == "numpy":
+        return array
+    if "int" in array.dtype.name:
+        return array.astype(np.uint8 if "uint" in array.dtype.name else np.int8)
+    return array.view(np.uint8)
+
+
 def read_layers(folder):
     """The entries of a compiled model's layer report, by name."""
     report = json.loads(Path(folder, "report.json").read_text())

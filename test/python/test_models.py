@@ -24,6 +24,8 @@ DECODERS = ["gpt2", "smollm2"]
 RESNETS = ["resnet18", "resnet50"]
 MODELS = ["bert-base", "distilbert", "roberta", "vit", *DECODERS, *RESNETS]
 TINY = [(name, exporter) for name in MODELS for exporter in ["script", "dynamo"]]
+# From opset 23 on, attention, rotary embeddings and RMS norms are operators.
+TINY += [("bert-base", "dynamo-23"), ("smollm2", "dynamo-23")]
 # Batch, length and cached tokens.
 TEXT_SIZES = [(2, 7, 4), (1, 1, 19), (1, 34, 0)]
 IMAGE_SIZES = [(2, 33, 0), (1, 64, 0)]

@@ -3,14 +3,16 @@
 import re
 import subprocess
 import warnings
+from fnmatch import fnmatch
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.loader import load_model_tests
 
-from harness import run_model, tool
+from conftest import ROOT
+from harness import as_port, run_model, tool
 
 pytestmark = pytest.mark.long
 
@@ -26,24 +28,12 @@ FIRST_CONSTANT = {
     **dict.fromkeys(["ReduceMax", "ReduceMin", "ReduceSum"], 1),
 }
 
-# The limits for which any case may be refused.
-LIMITS = re.compile(
-    "unsupported element type|tensor of known rank|training_mode|erf on 'f64'"
-    "|training mode|'Indices'"
-)
 
-# Cases that meet another limit, and the message that each must be refused with.
-REFUSED = {
-    "test_(affine_grid|center_crop_pad)_.*_expanded": "depends on data",
-    "test_(blackman|hamming|hann)window.*_expanded": "range of floats must be constant",
-    "test_range_.*_delta_expanded": "trip count must be known",
-    "test_constant_pad_negative_pads": "to crop",
-}
-
-# This case counts what a window overhangs. ONNX Runtime and PyTorch do not.
-DISPUTED = (
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-)
+def read_refusals():
+    """The patterns of the refused cases, with their messages, from the manual."""
+    page = (ROOT / "docs" / "onnx.md").read_text()
+    rows = re.findall(r"(?m)^\| (`test_.*?) \| \d+ \| `(.*)` \|$", page)
+    return {glob: why for globs, why in rows for glob in re.findall("`(.*?)`", globs)}
 
 
 def list_ops(graph):
@@ -79,26 +69,25 @@ def prepare(case):
     return model, inputs, outputs
 
 
-def run_case(case, folder):
+def run_case(case, folder, refusals):
     """Checks a case, and returns whether it was within our limits."""
     model, inputs, outputs = prepare(case)
     onnx.save(model, folder / "model.onnx")
     command = ["sparse-compile", folder / "model.onnx", "-o", folder / "compiled"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    listed = any(
-        re.fullmatch(name, case.name) and message in result.stderr
-        for name, message in REFUSED.items()
-    )
-    if result.returncode == 1 and (listed or LIMITS.search(result.stderr)):
-        return False
+    for glob, message in refusals.items():
+        if fnmatch(case.name, glob):
+            assert result.returncode == 1 and message in result.stderr, result.stderr
+            return False
     assert result.returncode == 0, result.stderr
 
-    actual = run_model(folder / "compiled", inputs)
+    actual = run_model(folder / "compiled", {k: as_port(v) for k, v in inputs.items()})
     for name, expected in outputs.items():
-        assert (actual[name].dtype, actual[name].shape) == (
-            expected.dtype,
-            expected.shape,
-        )
+        port = as_port(expected)
+        assert (actual[name].dtype, actual[name].shape) == (port.dtype, port.shape)
+        if "int" in expected.dtype.name:
+            expected = port
+        actual[name] = actual[name].view(expected.dtype)
         if expected.dtype.kind in "biu":
             np.testing.assert_array_equal(actual[name], expected)
             continue
@@ -119,17 +108,16 @@ def test_node_cases(tmp_path):
     supported = set(tool("sparse-translate", "--list-onnx-ops").stdout.split())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases(None)
+        cases = load_model_tests(kind="node")
 
+    refusals = read_refusals()
     passed, refused, failed, covered = 0, 0, {}, set()
     for case in cases:
         ops = list_ops(case.model.graph)
         if not ops <= supported or any(node.domain for node in case.model.graph.node):
             continue
-        if case.name == DISPUTED:
-            continue
         try:
-            if run_case(case, tmp_path):
+            if run_case(case, tmp_path, refusals):
                 passed += 1
                 covered |= ops
             else:
@@ -138,5 +126,6 @@ def test_node_cases(tmp_path):
             failed[case.name] = str(error)[:500]
     print(f"node cases: {passed} right, {refused} refused, {len(failed)} wrong")
     assert not failed, "\n".join(f"{name}: {why}" for name, why in failed.items())
+    assert passed >= 0.9 * (passed + refused)
     # Operators of other domains have no cases.
     assert covered == {op for op in supported if "." not in op}

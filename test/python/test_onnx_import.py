@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -147,9 +146,8 @@ def test_locations_are_node_names(translate, g):
 
 
 def test_documented_operators():
-    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
-    table = page.split("## Operators")[1].split("\n## ")[0]
-    documented = re.findall(r"`([\w.]+)`", "".join(re.findall(r"(?m)^\|.*", table)))
+    page = tool("sparse-translate", "--document-onnx-ops").stdout
+    documented = re.findall(r"`([\w.]+)`", page)
     listed = tool("sparse-translate", "--list-onnx-ops").stdout.split()
     assert sorted(documented) == listed
 

@@ -303,3 +303,18 @@ def test_checks_at_run_time(tmp_path, build):
     ]:
         save_file({i: np.array(indices), d: np.array(divisors)}, tmp_path / "input")
         assert message in failure("sparse-run", folder, *files)
+
+
+def test_fused_transformer_operators(check):
+    g = Graph(24)
+    x = g.RMSNormalization(g.input("x", ["b", "s", 32]), random(32), epsilon=1e-3)
+    angles = g.input("cos", ["b", "s", 3]), g.input("sin", ["b", "s", 3])
+    query = g.RotaryEmbedding(x, *angles, num_heads=4, rotary_embedding_dim=6)
+    key, value = g.input("key", ["b", "s", 16]), g.input("value", ["b", "s", 10])
+    mask = g.input("mask", ["b", 4, "s", "s"])
+    heads = {"q_num_heads": 4, "kv_num_heads": 2}
+    check(
+        g,
+        g.Attention(query, key, value, is_causal=1, **heads),
+        g.Attention(query, key, value, mask, softcap=2.0, scale=0.7, **heads),
+    )

@@ -26,7 +26,7 @@ using namespace mlir;
 namespace cl = llvm::cl;
 
 namespace {
-enum class Action { Import, Export, ListOps };
+enum class Action { Import, Export, ListOps, DocumentOps };
 } // namespace
 
 static cl::OptionCategory category("Translation options");
@@ -38,7 +38,9 @@ static cl::opt<Action> action(
                clEnumValN(Action::Export, "export-onnx",
                           "Write the --source model with the input's weights"),
                clEnumValN(Action::ListOps, "list-onnx-ops",
-                          "List the operators that can be imported")));
+                          "List the operators that can be imported"),
+               clEnumValN(Action::DocumentOps, "document-onnx-ops",
+                          "Print them as a Markdown page")));
 static cl::opt<std::string> inputPath(cl::Positional, cl::desc("<input file>"),
                                       cl::cat(category));
 static cl::opt<std::string> outputPath("o", cl::desc("Output file"),
@@ -55,6 +57,10 @@ static LogicalResult translate(MLIRContext &context, raw_ostream &os) {
   if (action == Action::ListOps) {
     for (StringRef name : asp::getSupportedONNXOps())
       os << name << "\n";
+    return success();
+  }
+  if (action == Action::DocumentOps) {
+    asp::documentSupportedONNXOps(os);
     return success();
   }
   if (inputPath.empty())

@@ -11,8 +11,8 @@
 
 namespace mlir::asp {
 
-/// Rewrites `arith.extf` from and `arith.truncf` to `f8E4M3FN` as arithmetic on
-/// 32 bits.
+/// Rewrites `arith.extf` from and `arith.truncf` to the signed floats of 8 and
+/// 4 bits that ONNX has, as arithmetic on 32 bits.
 void populateFloat8ExpansionPatterns(RewritePatternSet &patterns);
 
 } // namespace mlir::asp

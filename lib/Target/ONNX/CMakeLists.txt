@@ -6,6 +6,7 @@ export_sparse_opt_dependency(ONNX CONFIG)
 # Only the protobuf classes are used. ONNX's checker and shape inference would
 # tie the opsets that can be imported to the age of the installed library.
 add_sparse_opt_mlir_library(SparseOptONNX
+  AttentionOps.cpp
   ConstantOps.cpp
   ControlFlowOps.cpp
   ElementwiseOps.cpp

@@ -129,6 +129,7 @@ void asp::addConstantOps(OpTable &table) {
                       .types = TypeClass::Float,
                       .maxOutputs = 2};
   table["Identity"] = {importIdentity, 1, 1};
+  table["Identity"].takesNarrowCodes = true;
   table["Range"] = {importRange, 3, 3, TypeClass::Number,
                     /*isHomogeneous=*/true};
 }

@@ -173,11 +173,20 @@ static LogicalResult importMath(Node &node, GraphBuilder &builder) {
 // Activations
 //===----------------------------------------------------------------------===//
 
+static Value sigmoid(ScalarBuilder &b, Value x) {
+  Value one = b.constant(x, 1);
+  Value exp = b.createOrFold<math::ExpOp>(b.createOrFold<arith::NegFOp>(x));
+  return b.div(one, b.add(exp, one));
+}
+
 static LogicalResult importSigmoid(Node &node, GraphBuilder &builder) {
-  return mapWidened(node, builder, [](ScalarBuilder &b, Value x) {
-    Value one = b.constant(x, 1);
-    Value exp = b.createOrFold<math::ExpOp>(b.createOrFold<arith::NegFOp>(x));
-    return b.div(one, b.add(exp, one));
+  return mapWidened(node, builder, sigmoid);
+}
+
+static LogicalResult importSwish(Node &node, GraphBuilder &builder) {
+  float alpha = node.getFloat("alpha").value_or(1);
+  return mapWidened(node, builder, [&](ScalarBuilder &b, Value x) {
+    return b.mul(x, sigmoid(b, b.mul(x, b.constant(x, alpha))));
   });
 }
 
@@ -332,10 +341,10 @@ static LogicalResult importWhere(Node &node, GraphBuilder &builder) {
 //===----------------------------------------------------------------------===//
 
 static LogicalResult convertTo(Node &node, GraphBuilder &builder, Type type) {
-  // These apply only to 8-bit floats, which are refused by their type.
-  node.getInt("saturate");
-  node.getString("round_mode");
-  return node.setOutput(builder.convert(node[0], type));
+  FailureOr<Narrowing> narrowing = node.getNarrowing();
+  if (failed(narrowing))
+    return failure();
+  return node.setOutput(builder.convert(node[0], type, *narrowing));
 }
 
 static LogicalResult importCast(Node &node, GraphBuilder &builder) {
@@ -382,6 +391,7 @@ void asp::addElementwiseOps(OpTable &table) {
   table["Pow"] = {importPow, 2, 2, Number};
 
   add("Sigmoid", importSigmoid, 1, 1, Float);
+  add("Swish", importSwish, 1, 1, Float);
   add("HardSigmoid", importHardSigmoid, 1, 1, Float);
   add("HardSwish", importHardSwish, 1, 1, Float);
   add("Relu", importRelu, 1, 1, Number);
@@ -403,4 +413,5 @@ void asp::addElementwiseOps(OpTable &table) {
 
   table["Cast"] = {importCast, 1, 1};
   table["CastLike"] = {importCastLike, 2, 2};
+  table["Cast"].takesNarrowCodes = table["CastLike"].takesNarrowCodes = true;
 }

@@ -59,8 +59,8 @@ std::string asp::getMaskedBytes(ParamOp param, ParamOp mask) {
 static LogicalResult writeParam(ParamOp param, ParamOp mask,
                                 onnx::TensorProto &tensor,
                                 ErrorEmitter emitError) {
-  FailureOr<Type> elementType = importTensorElementType(
-      tensor.data_type(), param.getContext(), emitError);
+  FailureOr<Type> elementType =
+      importElementType(tensor.data_type(), param.getContext(), emitError);
   if (failed(elementType))
     return failure();
   RankedTensorType type = param.getTensorType();

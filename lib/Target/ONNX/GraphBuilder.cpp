@@ -384,13 +384,14 @@ FailureOr<Tensor> GraphBuilder::map(Type elementType, ArrayRef<Tensor> operands,
   return mapTo(shape, elementType, operands, payload, rule);
 }
 
-Tensor GraphBuilder::convert(const Tensor &input, Type elementType) {
+Tensor GraphBuilder::convert(const Tensor &input, Type elementType,
+                             Narrowing narrowing) {
   if (input.elementType == elementType)
     return input;
   return mapTo(
       input.shape, elementType, input,
       [&](ScalarBuilder &b, ValueRange x) {
-        return b.convert(x[0], input.elementType, elementType);
+        return b.convert(x[0], input.elementType, elementType, narrowing);
       },
       [&](ArrayRef<Size> x) {
         return elementType.isInteger(1) ? std::nullopt : std::optional(x[0]);

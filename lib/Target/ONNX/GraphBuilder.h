@@ -106,7 +106,8 @@ public:
   /// Applies `payload` to operands that are broadcast against each other.
   FailureOr<Tensor> map(Type elementType, ArrayRef<Tensor> operands,
                         Payload payload, SizeRule rule = {});
-  Tensor convert(const Tensor &input, Type elementType);
+  Tensor convert(const Tensor &input, Type elementType,
+                 Narrowing narrowing = {});
 
   /// Reduces along `axes`, which the result lacks, starting from `initial`.
   /// `combine` gets an element of `input` and the partial result.

@@ -102,7 +102,25 @@ TensorProto *asp::normalizeConstant(onnx::NodeProto &node) {
 //===----------------------------------------------------------------------===//
 
 /// Data types that are younger than the protobuf classes may be.
-static constexpr int kFloat8E4M3FN = 17, kUInt4 = 21, kInt4 = 22;
+enum : uint8_t {
+  kFloat8E4M3FN = 17,
+  kFloat8E4M3FNUZ,
+  kFloat8E5M2,
+  kFloat8E5M2FNUZ,
+  kUInt4,
+  kInt4,
+  kFloat4E2M1,
+  kFloat8E8M0,
+  kUInt2,
+  kInt2
+};
+
+/// How many elements of a data type the file holds in each byte, or else one.
+static int getElementsPerByte(int dataType) {
+  if (llvm::is_contained({kUInt2, kInt2}, dataType))
+    return 4;
+  return llvm::is_contained({kUInt4, kInt4, kFloat4E2M1}, dataType) ? 2 : 1;
+}
 
 static SmallVector<std::pair<int, Type>> getTypeTable(MLIRContext *context) {
   Builder b(context);
@@ -120,6 +138,13 @@ static SmallVector<std::pair<int, Type>> getTypeTable(MLIRContext *context) {
           {TensorProto::FLOAT, b.getF32Type()},
           {TensorProto::DOUBLE, b.getF64Type()},
           {kFloat8E4M3FN, b.getType<Float8E4M3FNType>()},
+          {kFloat8E4M3FNUZ, b.getType<Float8E4M3FNUZType>()},
+          {kFloat8E5M2, b.getType<Float8E5M2Type>()},
+          {kFloat8E5M2FNUZ, b.getType<Float8E5M2FNUZType>()},
+          {kFloat8E8M0, b.getType<Float8E8M0FNUType>()},
+          {kFloat4E2M1, b.getType<Float4E2M1FNType>()},
+          {kUInt2, b.getIntegerType(2, /*isSigned=*/false)},
+          {kInt2, b.getI2Type()},
           {kUInt4, b.getIntegerType(4, /*isSigned=*/false)},
           {kInt4, b.getI4Type()}};
 }
@@ -133,16 +158,6 @@ int asp::exportElementType(Type type) {
 
 FailureOr<Type> asp::importElementType(int64_t dataType, MLIRContext *context,
                                        ErrorEmitter emitError) {
-  FailureOr<Type> type = importTensorElementType(dataType, context, emitError);
-  if (succeeded(type) && isNarrowCode(*type))
-    return emitError() << "unsupported element type " << dataType
-                       << ": only quantisers take and give " << *type;
-  return type;
-}
-
-FailureOr<Type> asp::importTensorElementType(int64_t dataType,
-                                             MLIRContext *context,
-                                             ErrorEmitter emitError) {
   for (auto [code, type] : getTypeTable(context))
     if (code == dataType)
       return type;
@@ -295,16 +310,17 @@ static AsmResourceBlob adopt(StringRef bytes, Owner owner, Type elementType) {
       });
 }
 
-/// Gives each 4-bit element a byte. The low half of a byte comes first.
-static AsmResourceBlob unpackNibbles(ArrayRef<char> bytes,
-                                     RankedTensorType type) {
+/// Gives each element of 2 or 4 bits a byte. The low bits of a byte come first.
+static AsmResourceBlob unpackBits(ArrayRef<char> bytes, RankedTensorType type) {
   AsmResourceBlob blob =
       HeapAsmResourceBlob::allocate(type.getNumElements(), 1);
-  bool isSigned = !isUnsigned(type.getElementType());
+  unsigned width = type.getElementTypeBitWidth();
+  bool isSigned = type.getElementType().isSignlessInteger();
   for (auto [index, element] : llvm::enumerate(blob.getMutableData())) {
-    int nibble = bytes[index / 2] >> index % 2 * 4 & 0xf;
+    size_t first = index * width;
+    int bits = bytes[first / CHAR_BIT] >> first % CHAR_BIT & ((1 << width) - 1);
     element =
-        static_cast<char>(isSigned ? llvm::SignExtend32<4>(nibble) : nibble);
+        static_cast<char>(isSigned ? llvm::SignExtend32(bits, width) : bits);
   }
   return blob;
 }
@@ -314,7 +330,7 @@ FailureOr<TensorData> asp::takeTensorData(TensorProto &tensor,
                                           MLIRContext *context,
                                           ErrorEmitter emitError) {
   FailureOr<Type> elementType =
-      importTensorElementType(tensor.data_type(), context, emitError);
+      importElementType(tensor.data_type(), context, emitError);
   if (failed(elementType))
     return failure();
   SmallVector<int64_t> shape(tensor.dims().begin(), tensor.dims().end());
@@ -322,6 +338,7 @@ FailureOr<TensorData> asp::takeTensorData(TensorProto &tensor,
       !isAddressable(shape))
     return emitError() << "impossible shape [" << ArrayRef(shape) << "]";
 
+  int perByte = getElementsPerByte(tensor.data_type());
   TensorData data{RankedTensorType::get(shape, *elementType)};
   if (tensor.data_location() == TensorProto::EXTERNAL) {
     auto buffer = mapExternalData(tensor, modelPath, emitError);
@@ -340,15 +357,13 @@ FailureOr<TensorData> asp::takeTensorData(TensorProto &tensor,
     emptied.Swap(&tensor);
   }
 
-  bool isPacked = elementType->isInteger(4);
-  int64_t size =
-      llvm::divideCeilSigned(getStorageBytes(data.type), isPacked ? 2 : 1);
+  int64_t size = llvm::divideCeilSigned(getStorageBytes(data.type), perByte);
   if (std::ssize(data.blob.getData()) != size)
     return emitError() << data.type << " needs " << size
                        << " bytes, but the model has "
                        << data.blob.getData().size();
-  if (isPacked)
-    data.blob = unpackNibbles(data.blob.getData(), data.type);
+  if (perByte > 1)
+    data.blob = unpackBits(data.blob.getData(), data.type);
   return data;
 }
 
@@ -365,11 +380,15 @@ void asp::setTensorData(TensorProto &tensor, std::string bytes) {
 }
 
 void asp::setTensorElements(TensorProto &tensor, std::string bytes) {
-  if (tensor.data_type() == kInt4 || tensor.data_type() == kUInt4) {
-    bytes.resize(llvm::alignTo(bytes.size(), 2));
-    for (size_t i = 0; i < bytes.size(); i += 2)
-      bytes[i / 2] = static_cast<char>((bytes[i] & 0xf) | bytes[i + 1] << 4);
-    bytes.resize(bytes.size() / 2);
+  if (int perByte = getElementsPerByte(tensor.data_type()); perByte > 1) {
+    int width = CHAR_BIT / perByte;
+    std::string packed(llvm::divideCeil(bytes.size(), perByte), 0);
+    for (auto [index, element] : llvm::enumerate(bytes)) {
+      char &byte = packed[index / perByte];
+      byte = static_cast<char>(byte | (element & ((1 << width) - 1))
+                                          << index % perByte * width);
+    }
+    bytes = std::move(packed);
   }
   setTensorData(tensor, std::move(bytes));
 }

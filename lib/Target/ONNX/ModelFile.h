@@ -35,10 +35,6 @@ void walkGraphs(onnx::GraphProto &graph,
 FailureOr<Type> importElementType(int64_t dataType, MLIRContext *context,
                                   ErrorEmitter emitError);
 
-/// Likewise for a stored tensor, which may also hold narrow codes.
-FailureOr<Type> importTensorElementType(int64_t dataType, MLIRContext *context,
-                                        ErrorEmitter emitError);
-
 /// The inverse of that, for a type that it gives.
 int exportElementType(Type type);
 

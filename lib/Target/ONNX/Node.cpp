@@ -27,6 +27,91 @@ Node Node::withInputs(std::vector<Tensor> others) const {
 }
 
 //===----------------------------------------------------------------------===//
+// Importing
+//===----------------------------------------------------------------------===//
+
+static bool isInClass(Type type, TypeClass types) {
+  switch (types) {
+  case TypeClass::Any:
+    return true;
+  case TypeClass::Number:
+    return !type.isInteger(1);
+  case TypeClass::Float:
+    return type.isFloat();
+  case TypeClass::Boolean:
+    return type.isInteger(1);
+  }
+  llvm_unreachable("unknown type class");
+}
+
+static LogicalResult verifyOperands(const Node &node, const OpImporter &op,
+                                    GraphBuilder &builder) {
+  ArrayRef<Tensor> inputs = node.getInputs();
+  if (inputs.size() > op.maxInputs)
+    return builder.emitError() << "has " << inputs.size()
+                               << " inputs, but takes at most " << op.maxInputs;
+  size_t required = op.maxInputs == OpImporter::kVariadic && op.minInputs > 0
+                        ? std::max<size_t>(op.minInputs, inputs.size())
+                        : op.minInputs;
+  for (size_t index : llvm::seq(required))
+    if (!node.hasInput(index))
+      return builder.emitError() << "input " << index << " is missing";
+  if (node.getNumOutputs() == 0 || node.getNumOutputs() > op.maxOutputs)
+    return builder.emitError()
+           << "cannot have " << node.getNumOutputs() << " outputs";
+
+  for (const Tensor &input : inputs)
+    if (input.elementType && isNarrowCode(input.elementType) &&
+        !op.takesNarrowCodes)
+      return builder.emitError()
+             << "does not take elements of type " << input.elementType;
+  if (!node.hasInput(0))
+    return success();
+  Type type = inputs.front().elementType;
+  if (!isInClass(type, op.types))
+    return builder.emitError() << "does not take elements of type " << type;
+  for (const Tensor &input : inputs)
+    if (op.isHomogeneous && input.elementType && input.elementType != type)
+      return builder.emitError() << "inputs must have one type, but have "
+                                 << type << " and " << input.elementType;
+  return success();
+}
+
+LogicalResult asp::importOp(const OpImporter &op, Node &node,
+                            GraphBuilder &builder) {
+  return success(succeeded(verifyOperands(node, op, builder)) &&
+                 succeeded(op.import(node, builder)));
+}
+
+FailureOr<Tensor>
+Node::apply(StringRef name, ArrayRef<FailureOr<Tensor>> operands,
+            ArrayRef<std::pair<StringRef, IntegerAttribute>> attributes) const {
+  if (llvm::any_of(operands, failed))
+    return failure();
+  onnx::NodeProto inner;
+  inner.set_op_type(name.str());
+  inner.add_output("result");
+  for (const auto &[key, value] : attributes) {
+    AttributeProto &attribute = *inner.add_attribute();
+    attribute.set_name(key.str());
+    const auto *list = std::get_if<SmallVector<int64_t>>(&value);
+    attribute.set_type(list ? AttributeProto::INTS : AttributeProto::INT);
+    if (list)
+      attribute.mutable_ints()->Add(list->begin(), list->end());
+    else
+      attribute.set_i(std::get<int64_t>(value));
+  }
+  std::vector<Tensor> tensors;
+  for (const FailureOr<Tensor> &operand : operands)
+    tensors.push_back(*operand);
+  Node node(inner, kMaxOpset, std::move(tensors), builder, importTensor,
+            importSubgraph);
+  if (failed(importOp(getOpTable().at(name), node, builder)))
+    return failure();
+  return node.getOutputs().front();
+}
+
+//===----------------------------------------------------------------------===//
 // Inputs and outputs
 //===----------------------------------------------------------------------===//
 
@@ -151,6 +236,16 @@ void Node::skipGraph(StringRef name) {
 FailureOr<Type> Node::getElementType(int64_t dataType) {
   return importElementType(dataType, builder.getContext(),
                            [&] { return builder.emitError(); });
+}
+
+FailureOr<Narrowing> Node::getNarrowing() {
+  constexpr StringLiteral kModes[] = {"up", "down", "nearest"};
+  StringRef mode = getString("round_mode").value_or(kModes[0]);
+  const StringLiteral *found = llvm::find(kModes, mode);
+  if (found == std::end(kModes))
+    return builder.emitError() << "unknown 'round_mode' '" << mode << "'";
+  return Narrowing{getInt("saturate").value_or(1) != 0,
+                   static_cast<Narrowing::Direction>(found - kModes)};
 }
 
 LogicalResult Node::verifyAttributes() {

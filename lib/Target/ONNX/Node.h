@@ -11,6 +11,8 @@
 
 #include "llvm/ADT/StringSet.h"
 
+#include <variant>
+
 namespace onnx {
 class AttributeProto;
 class GraphProto;
@@ -20,6 +22,9 @@ class TensorProto;
 
 namespace mlir::asp {
 
+/// The opsets against whose specification the importers were written.
+constexpr int64_t kMinOpset = 11, kMaxOpset = 29;
+
 /// The inputs and attributes of a node, as an op's importer sees them.
 class Node {
 public:
@@ -28,6 +33,8 @@ public:
   /// Imports a graph that an attribute holds, and gives its outputs.
   using SubgraphImporter = function_ref<FailureOr<std::vector<Tensor>>(
       onnx::GraphProto &, ArrayRef<Tensor> inputs)>;
+
+  using IntegerAttribute = std::variant<int64_t, SmallVector<int64_t>>;
 
   Node(onnx::NodeProto &proto, int64_t opset, std::vector<Tensor> inputs,
        GraphBuilder &builder, TensorImporter importTensor,
@@ -39,6 +46,12 @@ public:
 
   /// The same node on other inputs. Attributes that it reads count as read.
   Node withInputs(std::vector<Tensor> others) const;
+
+  /// Imports the operator `name`, as the latest opset has it, on `operands`,
+  /// and gives its result. An attribute is a number or a list of them.
+  FailureOr<Tensor>
+  apply(StringRef name, ArrayRef<FailureOr<Tensor>> operands,
+        ArrayRef<std::pair<StringRef, IntegerAttribute>> attributes = {}) const;
 
   /// An input that is left out has no element type.
   ArrayRef<Tensor> getInputs() const { return inputs; }
@@ -72,6 +85,8 @@ public:
   void skipGraph(StringRef name);
   /// The element type that a data type code stands for.
   FailureOr<Type> getElementType(int64_t dataType);
+  /// The attributes `saturate` and `round_mode`.
+  FailureOr<Narrowing> getNarrowing();
   /// Fails if there is an attribute that the importer has not read.
   LogicalResult verifyAttributes();
 
@@ -116,6 +131,8 @@ struct OpImporter {
   bool isHomogeneous = false;
   unsigned maxOutputs = 1;
   bool takesNarrowCodes = false;
+  /// Its row in the documentation.
+  StringRef family;
 };
 
 /// Keyed by an op's name, after its domain and a dot if that is not the
@@ -127,6 +144,7 @@ const OpTable &getOpTable();
 /// Checks the operands of `node`, and imports it as `op`.
 LogicalResult importOp(const OpImporter &op, Node &node, GraphBuilder &builder);
 
+void addAttentionOps(OpTable &table);
 void addConstantOps(OpTable &table);
 void addControlFlowOps(OpTable &table);
 void addElementwiseOps(OpTable &table);

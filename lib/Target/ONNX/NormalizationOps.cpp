@@ -1,4 +1,4 @@
-//===- NormalizationOps.cpp - Imports batch normalisation -----------------===//
+//===- NormalizationOps.cpp - Imports batch and RMS normalisation ---------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -53,7 +53,35 @@ static LogicalResult importBatchNorm(Node &node, GraphBuilder &builder) {
       }));
 }
 
+/// Raising recovers `asp.norm` from this, as from an exporter's own spelling.
+static LogicalResult importRMSNorm(Node &node, GraphBuilder &builder) {
+  int64_t rank = node[0].getRank();
+  FailureOr<int64_t> axis =
+      node.normalizeAxis(node.getInt("axis").value_or(-1), rank);
+  if (failed(axis) ||
+      failed(builder.requireBroadcastsTo(node[1].shape, node[0].shape)))
+    return failure();
+  // The statistic is never less precise than f32.
+  node.getInt("stash_type");
+  Type wide = getAccumulatorType(node[0].elementType);
+  Tensor input = builder.convert(node[0], wide);
+  Tensor axes = builder.tabulate(
+      Size(rank - *axis), builder.getI64Type(),
+      [&](ArrayRef<int64_t> position) { return *axis + position[0]; });
+  Tensor epsilon = builder.makeSplat(
+      {}, wide,
+      builder.getFloatAttr(wide, node.getFloat("epsilon").value_or(1e-5f)));
+
+  FailureOr<Tensor> mean =
+      node.apply("ReduceMean", {node.apply("Mul", {input, input}), axes});
+  FailureOr<Tensor> normalized = node.apply(
+      "Div", {input, node.apply("Sqrt", node.apply("Add", {mean, epsilon}))});
+  return node.setOutput(node.apply(
+      "Mul", {node.apply("CastLike", {normalized, node[1]}), node[1]}));
+}
+
 void asp::addNormalizationOps(OpTable &table) {
+  table["RMSNormalization"] = {importRMSNorm, 2, 2, TypeClass::Float};
   table["BatchNormalization"] = {importBatchNorm,         5, 5,
                                  TypeClass::Float,
                                  /*isHomogeneous=*/false,

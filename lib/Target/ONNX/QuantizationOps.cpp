@@ -43,10 +43,12 @@ static Scaling getScaling(const Node &node, size_t index, int64_t axis = 0) {
   return {getInput(node, index), getInput(node, index + 1), axis};
 }
 
+/// Also gives the scale and the zero point the shape that the grid's map
+/// indexes.
 static FailureOr<Grid> makeGrid(Node &node, GraphBuilder &builder,
                                 ArrayRef<Size> shape, Type codeType,
-                                const Scaling &scaling) {
-  auto [scale, zeroPoint, givenAxis, blockSize] = scaling;
+                                Scaling &scaling) {
+  auto &[scale, zeroPoint, givenAxis, blockSize] = scaling;
   if (!isa_and_present<Float16Type, BFloat16Type, Float32Type, Float64Type>(
           scale.elementType))
     return builder.emitError() << "needs a floating-point scale";
@@ -100,9 +102,35 @@ static bool isCodeType(Type type) {
   return isNarrowCode(type) || type.isInteger(8) || type.isInteger(16);
 }
 
+/// Whether `asp.quantize` and `asp.dequantize` take codes of this type. No
+/// kernel multiplies the others, so arithmetic does for them.
+static bool hasQuantizers(Type codeType) {
+  return !codeType.isFloat() || isa<Float8E4M3FNType>(codeType);
+}
+
+/// Maps each element, its scale and its zero point, all in at least `f32`.
+static Tensor applyScaling(GraphBuilder &builder, const Tensor &input,
+                           const Scaling &scaling, AffineMap map, Type type,
+                           Payload payload, Narrowing narrowing = {}) {
+  Type wide = getAccumulatorType(scaling.scale.elementType);
+  SmallVector<MappedTensor, 3> operands = {
+      {input, builder.getMultiDimIdentityMap(input.getRank())},
+      {scaling.scale, map},
+      {scaling.zeroPoint.elementType
+           ? scaling.zeroPoint
+           : builder.makeSplat({}, wide, builder.getZeroAttr(wide)),
+       map}};
+  return builder.generate(
+      input.shape, type, operands, [&](ScalarBuilder &b, ValueRange elements) {
+        SmallVector<Value> x;
+        for (auto [element, operand] : llvm::zip_equal(elements, operands))
+          x.push_back(b.convert(element, operand.tensor.elementType, wide));
+        return b.convert(payload(b, x), wide, type, narrowing);
+      });
+}
+
 static FailureOr<Tensor> dequantize(Node &node, GraphBuilder &builder,
-                                    const Tensor &codes,
-                                    const Scaling &scaling) {
+                                    const Tensor &codes, Scaling scaling) {
   if (!codes.elementType)
     return builder.emitError() << "an input is missing";
   if (!isCodeType(codes.elementType) &&
@@ -112,14 +140,20 @@ static FailureOr<Tensor> dequantize(Node &node, GraphBuilder &builder,
       makeGrid(node, builder, codes.shape, codes.elementType, scaling);
   if (failed(grid))
     return failure();
+  if (!hasQuantizers(codes.elementType))
+    return applyScaling(builder, codes, scaling, grid->map,
+                        scaling.scale.elementType,
+                        [](ScalarBuilder &b, ValueRange x) {
+                          return b.mul(b.sub(x[0], x[2]), x[1]);
+                        });
   return Tensor{scaling.scale.elementType, codes.shape,
                 DequantizeOp::create(builder, builder.getValue(codes), *grid)};
 }
 
 /// `codeType` is used if there is no zero point to give the type.
 static FailureOr<Tensor> quantize(Node &node, GraphBuilder &builder,
-                                  const Tensor &reals, const Scaling &scaling,
-                                  Type codeType) {
+                                  const Tensor &reals, Scaling scaling,
+                                  Type codeType, bool saturates = true) {
   if (scaling.zeroPoint.elementType)
     codeType = scaling.zeroPoint.elementType;
   if (!isCodeType(codeType))
@@ -128,6 +162,12 @@ static FailureOr<Tensor> quantize(Node &node, GraphBuilder &builder,
       makeGrid(node, builder, reals.shape, codeType, scaling);
   if (failed(grid))
     return failure();
+  if (!hasQuantizers(codeType) || (codeType.isFloat() && !saturates))
+    return applyScaling(builder, reals, scaling, grid->map, codeType,
+                        [](ScalarBuilder &b, ValueRange x) {
+                          return b.add(b.div(x[0], x[1]), x[2]);
+                        },
+                        {saturates});
   Value input =
       builder.getValue(builder.convert(reals, scaling.scale.elementType));
   return Tensor{codeType, reals.shape,
@@ -138,9 +178,11 @@ static FailureOr<Tensor> quantize(Node &node, GraphBuilder &builder,
 // Quantisers
 //===----------------------------------------------------------------------===//
 
-static Scaling readScaling(Node &node) {
+static Scaling readScaling(Node &node, GraphBuilder &builder) {
   Scaling scaling = getScaling(node, 1, node.getInt("axis").value_or(1));
   scaling.blockSize = node.getInt("block_size").value_or(0);
+  if (isa<Float8E8M0FNUType>(scaling.scale.elementType))
+    scaling.scale = builder.convert(scaling.scale, builder.getF32Type());
   return scaling;
 }
 
@@ -149,22 +191,18 @@ static LogicalResult importQuantizeLinear(Node &node, GraphBuilder &builder) {
     return builder.emitError() << "cannot quantise " << node[0].elementType;
   FailureOr<Type> type = builder.getIntegerType(8, /*isSigned=*/false);
   if (int64_t dataType = node.getInt("output_dtype").value_or(0))
-    type = importTensorElementType(dataType, builder.getContext(),
-                                   [&] { return builder.emitError(); });
+    type = node.getElementType(dataType);
   if (failed(type))
     return failure();
-  FailureOr<Tensor> codes =
-      quantize(node, builder, node[0], readScaling(node), *type);
-  if (succeeded(codes) && !node.getInt("saturate").value_or(1) &&
-      codes->elementType.isFloat())
-    return builder.emitError() << "'saturate' must be 1";
   // The division is never less precise than f32.
   node.getInt("precision");
-  return node.setOutput(codes);
+  return node.setOutput(quantize(node, builder, node[0],
+                                 readScaling(node, builder), *type,
+                                 node.getInt("saturate").value_or(1)));
 }
 
 static LogicalResult importDequantizeLinear(Node &node, GraphBuilder &builder) {
-  Scaling scaling = readScaling(node);
+  Scaling scaling = readScaling(node, builder);
   if (int64_t dataType = node.getInt("output_dtype").value_or(0)) {
     FailureOr<Type> type = node.getElementType(dataType);
     if (failed(type) || isNarrowCode(scaling.scale.elementType))
@@ -408,8 +446,6 @@ static LogicalResult importMatMulNBits(Node &node, GraphBuilder &builder) {
           features = node.getInt("N").value_or(0);
   int64_t bits = node.getInt("bits").value_or(4),
           groupSize = node.getInt("block_size").value_or(0);
-  // Any level allows an exact product.
-  node.getInt("accuracy_level");
   if (depth < 1 || features < 1 || groupSize < 1 || groupSize % CHAR_BIT != 0 ||
       !isAddressable({depth, features}) ||
       !isAddressable({groupSize, features}) ||
@@ -452,6 +488,9 @@ static LogicalResult importMatMulNBits(Node &node, GraphBuilder &builder) {
   name.consume_back("_Q" + std::to_string(bits));
   Tensor weight = builder.makeParam(name, encoded, type);
   weight.param.setSourceName(codes.getSymName());
+  constexpr int64_t kInt8Level = 4;
+  if (node.getInt("accuracy_level") != kInt8Level)
+    weight.param->setAttr("asp.exact_activations", builder.getUnitAttr());
 
   // MatMul reads a transposed weight in place.
   Value transposed =

@@ -11,8 +11,9 @@
 
 namespace mlir::asp {
 
-/// Whether only quantisers handle elements of this type: 4-bit integers, which
-/// take a byte each in the IR, and 8-bit floats.
+/// Whether only quantisers and casts handle elements of this type: integers of
+/// 2 or 4 bits, and floats of 4 or 8. Each takes a byte in the IR, which is an
+/// `i8` for all but `f8E4M3FN`.
 bool isNarrowCode(Type elementType);
 
 /// The importer's element types tell unsigned integers from signed ones, which
@@ -26,6 +27,15 @@ bool isUnsigned(Type elementType);
 Type getAccumulatorType(Type elementType);
 
 enum class Comparison { Equal, Less, LessOrEqual, Greater, GreaterOrEqual };
+
+/// What a narrow float makes of a value that it cannot hold.
+struct Narrowing {
+  enum Direction { Up, Down, Nearest };
+
+  bool saturates = true;
+  /// For `f8E8M0FNU`. The others round to nearest, ties to even.
+  Direction direction = Up;
+};
 
 /// Builds the payloads of `linalg.generic` ops, choosing between the integer
 /// and floating-point form of each op. It folds as it goes, so the same code
@@ -51,7 +61,7 @@ public:
   Value compare(Comparison comparison, Value lhs, Value rhs, Type elementType);
 
   /// Converts as ONNX's Cast does. Either type may also be `index`.
-  Value convert(Value value, Type from, Type to);
+  Value convert(Value value, Type from, Type to, Narrowing narrowing = {});
 
   /// Reports `message` at run time unless `condition` holds. Kernels carry on
   /// after a failed check, so what follows must be harmless regardless.

@@ -445,9 +445,32 @@ static LogicalResult importMaxPool(Node &node, GraphBuilder &builder) {
       [&](ScalarBuilder &b, ValueRange x) { return b.max(x[0], x[1], type); }));
 }
 
+/// With `ceil_mode` a window may overhang the padding. ONNX's reference counts
+/// those elements, and ONNX Runtime does not. PyTorch sides with the latter,
+/// but has no dilations, so for those nothing tells what a model's author
+/// meant.
+static LogicalResult refuseDilatedOverhang(Node &node, GraphBuilder &builder,
+                                           const Geometry &geometry) {
+  if (!node.getInt("ceil_mode").value_or(0) || geometry.autoPad != "NOTSET")
+    return success();
+  for (auto [axis, output] : llvm::enumerate(geometry.output))
+    if (geometry.dilations[axis] > 1 &&
+        failed(builder.requireAtMost(
+            (output - 1) * geometry.strides[axis] + geometry.getSpan(axis),
+            node[0].shape[2 + axis] + geometry.before[axis] +
+                geometry.after[axis],
+            "since runtimes disagree on what 'count_include_pad' counts of a "
+            "dilated window that overhangs the padding")))
+      return failure();
+  return success();
+}
+
 static LogicalResult importAveragePool(Node &node, GraphBuilder &builder) {
   FailureOr<Geometry> geometry = readPooling(node, builder);
   if (failed(geometry))
+    return failure();
+  bool countsPadding = node.getInt("count_include_pad").value_or(0);
+  if (countsPadding && failed(refuseDilatedOverhang(node, builder, *geometry)))
     return failure();
   Type type = node[0].elementType, wide = getAccumulatorType(type);
   auto sumWindows = [&](const Tensor &input) {
@@ -459,7 +482,7 @@ static LogicalResult importAveragePool(Node &node, GraphBuilder &builder) {
 
   // The divisors are the sums of a one for each element that counts.
   Shape counted(ArrayRef(node[0].shape).drop_front(2));
-  if (node.getInt("count_include_pad").value_or(0))
+  if (countsPadding)
     for (auto [size, before, after] :
          llvm::zip_equal(counted, geometry->before, geometry->after))
       size = size + std::exchange(before, 0) + after;

@@ -27,6 +27,9 @@ LogicalResult exportONNX(ModuleOp module, StringRef sourcePath,
 /// The operators that `importONNX` supports, sorted by name.
 SmallVector<StringRef> getSupportedONNXOps();
 
+/// Prints them as a Markdown page.
+void documentSupportedONNXOps(raw_ostream &os);
+
 } // namespace mlir::asp
 
 #endif // SPARSE_OPT_TARGET_ONNX_ONNX_H
