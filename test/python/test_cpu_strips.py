@@ -201,6 +201,17 @@ def test_int4(tmp_path, features, columns, group, zero_points, pattern):
 
 
 @patterns
+def test_int4_with_exact_activations(tmp_path, pattern):
+    text, weight = int4_product(47, 1637, 128, pattern)
+    marked = text.replace("func.func", "{asp.exact_activations} func.func")
+    folder = compile_mlir(marked, tmp_path)
+    assert "int4" in read_layers(folder)["w"]["kernel"]
+    for tokens in TOKENS:
+        x = normal(tokens, 1637)
+        assert error(run(folder, x), multiply(x, weight)) < 1e-5
+
+
+@patterns
 def test_int4_with_extreme_values(tmp_path, pattern):
     text, weight = int4_product(8, 128, 128, pattern, fill=(-8, 7))
     folder = compile_mlir(text, tmp_path)
@@ -248,6 +259,20 @@ def test_f32_changes_kernel_with_the_tokens(tmp_path, pattern):
     folder = compile_mlir(plain_product(weight, pattern), tmp_path)
     for tokens in [*TOKENS, 13]:
         x = normal(tokens, 801)
+        assert error(run(folder, x), multiply(x, weight)) < 1e-5
+
+
+@pytest.mark.parametrize("tokens", ["?", 2])
+def test_dense_kernel_is_taken_where_it_is_faster(tmp_path, tokens):
+    weight = normal(45, 96) * (rng.random((45, 12, 8)).argsort() < 4).reshape(45, 96)
+    folder = compile_mlir(plain_product(weight, "4:8", tokens), tmp_path)
+    layer = read_layers(folder)["w"]
+    if tokens == "?":
+        assert layer["sparse_kernel"] and "or dense" in layer["kernel"]
+    else:
+        assert not layer["sparse_kernel"] and "dense is faster" in layer["reason"]
+    for count in [2, 6, 7] if tokens == "?" else [tokens]:
+        x = normal(count, 96)
         assert error(run(folder, x), multiply(x, weight)) < 1e-5
 
 

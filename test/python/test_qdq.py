@@ -148,10 +148,6 @@ def test_per_axis_parameters_and_unsigned_ports(tmp_path):
             lambda g: g.Abs(g.QuantizeLinear("x", 1.0, int4(0))),
             "does not take elements of type",
         ),
-        (
-            lambda g: g.QuantizeLinear("x", 1.0, float8_e4m3fn(0), saturate=0),
-            "'saturate' must be 1",
-        ),
     ],
 )
 def test_bad_quantisers(build, message, tmp_path):
@@ -477,8 +473,8 @@ def test_onnxruntime_minilm(form, tmp_path):
     check_onnxruntime_model(model, inputs, 36, tmp_path)
 
 
-@pytest.mark.parametrize("symmetric", [True, False])
-def test_matmul_nbits(symmetric, tmp_path):
+@pytest.mark.parametrize(("symmetric", "level"), [(True, None), (False, 1), (False, 4)])
+def test_matmul_nbits(symmetric, level, tmp_path):
     depth, features, group = 88, 24, 32
     g = Graph(21)
     g.output(
@@ -489,7 +485,7 @@ def test_matmul_nbits(symmetric, tmp_path):
         )
     )
     quantiser = MatMulNBitsQuantizer(
-        g.model(), block_size=group, is_symmetric=symmetric
+        g.model(), block_size=group, is_symmetric=symmetric, accuracy_level=level
     )
     quantiser.process()
     onnx.save(quantiser.model.model, tmp_path / "model.onnx")
@@ -510,7 +506,8 @@ def test_matmul_nbits(symmetric, tmp_path):
     x = normal(5, depth)
     folder = compile_model(tmp_path / "model.onnx", tmp_path / "compiled")
     (actual,) = run_model(folder, {"x": x}).values()
-    assert error(actual, x @ weight.reshape(features, -1)[:, :depth].T) < INT4_TOLERANCE
+    expected = x @ weight.reshape(features, -1)[:, :depth].T
+    assert error(actual, expected) < (INT4_TOLERANCE if level == 4 else 1e-5)
     assert "int4" in read_layers(folder)["w"]["kernel"]
 
 

@@ -12,6 +12,7 @@
 #include "sparse-opt/Codegen/CPU/Passes.h"
 #include "sparse-opt/Codegen/Common/Weights.h"
 #include "sparse-opt/Compression/SpQRStrips.h"
+#include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 #include "sparse-opt/Dialect/ASP/IR/Windows.h"
 #include "sparse-opt/Runtime/ABI.h"
 
@@ -132,6 +133,10 @@ static int64_t chooseGroup(GroupQuantizedAttr encoding, int64_t columns) {
   return 0;
 }
 
+/// Only 2:4 has sparse strips. For other patterns, dense strips beat sparse
+/// panels up to this many tokens.
+static constexpr int64_t kTokensFasterDense = 6;
+
 /// Returns null if `panels` suit the product better, whatever its tokens.
 static CPUStripsAttr chooseStrips(MaskedMatmulOp op, WeightPacker &packer,
                                   VectorTarget target, CPUScheduleAttr panels) {
@@ -156,8 +161,9 @@ static CPUStripsAttr chooseStrips(MaskedMatmulOp op, WeightPacker &packer,
   int64_t depth = kSliceBytes / 2;
   Attribute otherwise;
   if (!group && !op.isQuantized()) {
-    if (sparse != panels.getSparse() ||
-        (isDynamic ? !loops.batch.empty() : numTokens > tokens))
+    if (panels.getSparse() && !sparse)
+      tokens = kTokensFasterDense;
+    if (isDynamic ? !loops.batch.empty() : numTokens > tokens)
       return {};
     weights = builder.getF32Type();
     depth = kSliceBytes / sizeof(float);
@@ -195,13 +201,16 @@ static std::vector<char> pack(const WeightMatrix &matrix, MaskedMatmulOp op,
 static KernelChoice describe(CPUStripsAttr schedule) {
   std::string name =
       llvm::formatv("cpu {0}", schedule.getSparse() ? "sparse" : "dense");
-  if (schedule.getOtherwise())
-    name =
-        describe(cast<CPUScheduleAttr>(schedule.getOtherwise())).name + " or";
+  bool sparse = schedule.getSparse();
+  if (auto panels = cast_if_present<CPUScheduleAttr>(schedule.getOtherwise())) {
+    name = describe(panels).name +
+           (panels.getSparse() == sparse ? " or" : " or dense");
+    sparse = panels.getSparse();
+  }
   if (auto integer = dyn_cast<IntegerType>(schedule.getWeights()))
     name += llvm::formatv(" int{0}", integer.getWidth());
   name += llvm::formatv(" {0}x{1}", schedule.getLanes(), schedule.getTokens());
-  return {schedule, name, schedule.getSparse(), schedule.getGroup() != 0};
+  return {schedule, name, sparse, schedule.getGroup() != 0};
 }
 
 static void scheduleSpQR(MaskedMatmulOp op, WeightPacker &packer,
@@ -253,6 +262,9 @@ struct ScheduleCPUKernelsPass
             scheduleSpQR(op, packer, *target);
             return success();
           }
+          ParamOp weight = getFrozenParam(op.getWeight(), symbols);
+          if (weight && weight->hasAttr(kExactActivationsAttr))
+            op->setAttr(kExactActivationsAttr, UnitAttr::get(&getContext()));
           auto apply = [&](auto schedule) {
             return packer.apply(op, describe(schedule),
                                 [&](const WeightMatrix &matrix) {
@@ -262,6 +274,12 @@ struct ScheduleCPUKernelsPass
           CPUScheduleAttr panels =
               choosePanels(op, packer.isFrozen(op), target->lanes);
           CPUStripsAttr strips = chooseStrips(op, packer, *target, panels);
+          if (strips && strips.getWeights().isF32() && panels.getSparse() &&
+              !describe(strips).sparse)
+            weight.setReason(
+                llvm::formatv("dense is faster for up to {0} tokens",
+                              kTokensFasterDense)
+                    .str());
           return strips ? apply(strips) : apply(panels);
         });
     if (result.wasInterrupted())

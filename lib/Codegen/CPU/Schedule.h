@@ -13,6 +13,10 @@
 
 namespace mlir::asp::cpu {
 
+/// Marks a 4-bit weight, and then its products, whose activations must not be
+/// rounded to bytes.
+constexpr StringLiteral kExactActivationsAttr = "asp.exact_activations";
+
 /// The layout in which `schedule` expects a frozen weight with `pattern`.
 sparse_opt::PairLayout getPairLayout(CPUScheduleAttr schedule,
                                      PatternAttr pattern);

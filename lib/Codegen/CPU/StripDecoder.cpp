@@ -299,7 +299,7 @@ public:
                   emitBlock);
   }
 
-private:
+protected:
   /// Each feature's zero point, in every byte of its lane.
   Value loadZeroPoints(Pointer record) const {
     if (!layout.zeroPoints)
@@ -311,18 +311,23 @@ private:
     return vector::ShuffleOp::create(b, bytes, bytes, mask);
   }
 
+  /// The weights of a step as signed bytes, without their scale.
+  Value loadWeights(Pointer run, const Step &step, Value zeroPoints) const {
+    Pointer address =
+        run + step.first * (layout.getVectorBytes() / 2) +
+        (layout.getValuesOffset() + step.offset / 2 * layout.getVectorBytes());
+    Value nibbles = withConstant<arith::ShRUIOp>(
+        b, address.as(b.getI32Type()).load(layout.lanes), step.offset % 2 * 4);
+    Value codes = withConstant<arith::AndIOp>(
+        b, unit.bitcast(nibbles, b.getI8Type()), 15);
+    return arith::SubIOp::create(b, codes, zeroPoints);
+  }
+
+private:
   Values multiplyRun(Pointer run, Value zeroPoints, Pointer activations,
                      ValueRange products) const {
     auto apply = [&](const Step &step, MutableArrayRef<Value> sums) {
-      Pointer address = run + step.first * (layout.getVectorBytes() / 2) +
-                        (layout.getValuesOffset() +
-                         step.offset / 2 * layout.getVectorBytes());
-      Value nibbles = withConstant<arith::ShRUIOp>(
-          b, address.as(b.getI32Type()).load(layout.lanes),
-          step.offset % 2 * 4);
-      Value codes = withConstant<arith::AndIOp>(
-          b, unit.bitcast(nibbles, b.getI8Type()), 15);
-      Value weights = arith::SubIOp::create(b, codes, zeroPoints);
+      Value weights = loadWeights(run, step, zeroPoints);
       Value columns = getColumns(step);
       for (auto [token, sum] : llvm::enumerate(sums.drop_back()))
         sum = unit.dotShort(
@@ -335,11 +340,71 @@ private:
     return forEachStep(run, isFew ? layout.getRunSteps() : 2, products, apply);
   }
 };
+
+/// Reads the same records, but widens the weights and leaves activations exact.
+class ExactNibbleDecoder : public NibbleDecoder {
+public:
+  using NibbleDecoder::NibbleDecoder;
+
+  int64_t getBlockDepth() const override { return layout.getRunDepth(); }
+  int64_t getBlockBytes() const override {
+    return getBlockDepth() * sizeof(float);
+  }
+
+  void prepare(Pointer block, Value activations) const override {
+    block.as(b.getF32Type()).store(b.castFloat(activations, b.getF32Type()));
+  }
+
+  Values multiply(Pointer record, Pointer blocks,
+                  ValueRange sums) const override {
+    Value scales = record.as(b.getF32Type()).load(layout.lanes);
+    Value zeroPoints = loadZeroPoints(record);
+    auto emitRun = [&](Int index, ValueRange carried) {
+      Pointer run =
+          record + layout.getRunsOffset() + index * layout.getRunBytes();
+      return forEachStep(
+          run, 2, carried, [&](const Step &step, MutableArrayRef<Value> sums) {
+            applyStep(step, loadWeights(run, step, zeroPoints), scales,
+                      blocks + index * getBlockStride(), sums);
+          });
+    };
+    return b.loop(b.index(0), b.index(layout.group / getBlockDepth()), 1, sums,
+                  emitRun);
+  }
+
+private:
+  void applyStep(const Step &step, Value bytes, Value scales, Pointer blocks,
+                 MutableArrayRef<Value> sums) const {
+    int64_t depth = layout.getRunDepth() / layout.getRunSteps();
+    for (int64_t slot = 0; slot < StripLayout::kLaneBytes; ++slot) {
+      Value code = withConstant<arith::ShLIOp>(
+          b, unit.bitcast(bytes, b.getI32Type()), 24 - 8 * slot);
+      code = withConstant<arith::ShRSIOp>(b, code, 24);
+      Value weights = arith::MulFOp::create(
+          b, arith::SIToFPOp::create(b, scales.getType(), code), scales);
+      Value positions =
+          layout.sparse
+              ? withConstant<arith::ShRUIOp>(b, step.positions, 8 * slot)
+              : Value();
+      for (auto [token, sum] : llvm::enumerate(sums)) {
+        Pointer first = (blocks + token * getBlockBytes()).as(b.getF32Type()) +
+                        (step.first + step.offset) * depth;
+        Value activations =
+            layout.sparse ? unit.pickFloats(first + slot / 2 * 4, positions)
+                          : unit.repeat(first + slot, 1);
+        sum = vector::FMAOp::create(b, weights, activations, sum);
+      }
+    }
+  }
+};
 } // namespace
 
 std::unique_ptr<StripDecoder> StripDecoder::create(CodeBuilder &builder,
                                                    CPUStripsAttr schedule,
-                                                   const StripLayout &layout) {
+                                                   const StripLayout &layout,
+                                                   bool isExact) {
+  if (layout.bits == 4 && isExact)
+    return std::make_unique<ExactNibbleDecoder>(builder, schedule, layout);
   if (layout.bits == 4)
     return std::make_unique<NibbleDecoder>(builder, schedule, layout);
   if (layout.bits == 8)

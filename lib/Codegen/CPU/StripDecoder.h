@@ -26,9 +26,11 @@ RoundedVector roundToIntegers(CodeBuilder &b, Value activations,
 /// The blocks of all tokens at one place in the reduction are neighbours.
 class StripDecoder {
 public:
+  /// Unless `isExact`, 4-bit weights meet activations that are rounded to
+  /// bytes.
   static std::unique_ptr<StripDecoder>
   create(CodeBuilder &builder, CPUStripsAttr schedule,
-         const sparse_opt::StripLayout &layout);
+         const sparse_opt::StripLayout &layout, bool isExact);
 
   StripDecoder(CodeBuilder &builder, CPUStripsAttr schedule,
                const sparse_opt::StripLayout &layout)

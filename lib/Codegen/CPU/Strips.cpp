@@ -36,7 +36,8 @@ public:
                  const Context &context)
       : ProductGenerator(op, context, schedule.getTokens(), kMaxChunkFeatures),
         maxTokens(schedule.getTokens()), layout(getStripLayout(schedule, op)),
-        decoder(StripDecoder::create(b, schedule, layout)) {
+        decoder(StripDecoder::create(b, schedule, layout,
+                                     op->hasAttr(kExactActivationsAttr))) {
     lanes = schedule.getLanes();
   }
 
