@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from onnx import helper
 from safetensors.numpy import save_file
 
 from conftest import BUILD, ROOT
+from dev.common import TRANSFORMERS
 from harness import needs_ptxas, save_onnx, tool
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -89,19 +91,22 @@ def test_python(page, workspace):
 
 
 @pytest.mark.long
-def test_python_with_pytorch(workspace, capsys):
-    pytest.importorskip("transformers")
-    pytest.importorskip("onnxscript")
+@pytest.mark.skipif(not TRANSFORMERS.exists(), reason="needs ./dev test --long")
+def test_python_with_pytorch(workspace, monkeypatch):
     headline, *others = read_blocks(ROOT / "docs/python.md", "python")
     assert len([line for line in headline.splitlines() if line]) == 5
     assert read_blocks(ROOT / "README.md", "python") == [headline]
-    names = {}
-    exec(headline, names)
-    assert "torch.Size([1, 9, 384])" in capsys.readouterr().out
+    checks = (ROOT / "test/python/Inputs/check_hugging_face.py").read_text()
+    script = [
+        headline,
+        checks,
+        "check_encoder(model, name)\ncheck_decoder()\n",
+        *others,
+    ]
+    monkeypatch.setenv("PYTHONPATH", str(TRANSFORMERS), prepend=":")
     assert (
-        sum(layer["sparse_kernel"] for layer in names["model"].report["layers"]) == 37
+        "torch.Size([1, 9, 384])" in tool(sys.executable, "-c", "".join(script)).stdout
     )
-    exec("".join(others), names)
 
 
 def test_the_embedding_guide_quotes_projects_that_are_built():

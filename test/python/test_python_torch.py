@@ -80,29 +80,3 @@ def test_a_module_is_trained_and_written_back(torch, tmp_path):
     assert model.output_names == ["output_0", "output_1"]
     for actual, expected in zip(model(x).values(), net(x), strict=True):
         assert_matches(actual, expected)
-
-
-def test_a_hugging_face_encoder_takes_any_batch_and_length(torch, tmp_path):
-    hf = pytest.importorskip("transformers")
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
-    net = hf.BertModel(hf.BertConfig(vocab_size=96, num_hidden_layers=1, **sizes))
-
-    def make_inputs(*shape):
-        ids = torch.randint(96, shape)
-        mask = torch.ones_like(ids)
-        mask[1:, -2:] = 0
-        return {"attention_mask": mask, "input_ids": ids}
-
-    weights = tmp_path / "weights"
-    model = sparse_opt.compile(
-        net, make_inputs(1, 6), prune="2:4", export_weights=weights
-    )
-    layers = {layer["name"]: layer for layer in model.report["layers"]}
-    assert layers["encoder.layer.0.attention.self.query.weight"]["sparse_kernel"]
-    assert len(sparse_opt.update_state_dict(net.state_dict(), weights)) == 7
-    for shape in [(1, 1), (3, 17)]:
-        inputs = make_inputs(*shape)
-        outputs, expected = model(**inputs), net.eval()(**inputs)
-        assert list(outputs) == ["last_hidden_state", "pooler_output"]
-        for name, output in outputs.items():
-            assert_matches(output, expected[name])

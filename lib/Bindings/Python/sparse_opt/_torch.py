@@ -100,6 +100,7 @@ def export_module(module: Any, example: Any, dynamic_shapes: Any, folder: Path) 
             verbose=False,
         )
     assert program
+    _fold_constants(program.model)
     for value in program.model.graph.inputs:
         value.shape = value.shape.copy()
         for axis, name in enumerate(axes.get(value.name, ())):
@@ -108,6 +109,19 @@ def export_module(module: Any, example: Any, dynamic_shapes: Any, folder: Path) 
     path = folder / "model.onnx"
     program.save(path, external_data=True)
     return path
+
+
+def _fold_constants(model: Any) -> None:
+    """Simplifies all but the weights. That turns ONNX's sequences into tensors."""
+    from onnxscript import optimizer
+
+    weights = set(model.graph.initializers.values())
+    optimizer.fold_constants(
+        model,
+        onnx_shape_inference=True,
+        should_fold=lambda node: None if weights.isdisjoint(node.inputs) else False,
+    )
+    optimizer.remove_unused_nodes(model)
 
 
 def _name_arguments(module: torch.nn.Module, example: Any) -> dict[str, Any]:
