@@ -7,6 +7,7 @@ add_sparse_opt_mlir_library(SparseOptCodegenCPU
   Norm.cpp
   Pack.cpp
   Panel.cpp
+  Patches.cpp
   Pipeline.cpp
   Pixels.cpp
   Product.cpp
@@ -15,6 +16,7 @@ add_sparse_opt_mlir_library(SparseOptCodegenCPU
   SpQR.cpp
   StripDecoder.cpp
   Strips.cpp
+  Reduction.cpp
   SampledMatmul.cpp
   ScatterAdd.cpp
   Schedule.cpp

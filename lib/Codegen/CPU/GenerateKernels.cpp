@@ -64,6 +64,32 @@ void cpu::forEachVector(CodeBuilder &b, Int count, int64_t lanes,
   });
 }
 
+void cpu::forEachPoint(CodeBuilder &b, Int begin, Int end, ArrayRef<Int> sizes,
+                       function_ref<void(Int, ArrayRef<Int>)> body) {
+  if (sizes.size() <= 1)
+    return b.loop(begin, end, 1,
+                  [&](Int point) { body(point, b.delinearize(point, sizes)); });
+  auto first = llvm::to_vector_of<Value>(b.delinearize(begin, sizes));
+  b.loop(begin, end, 1, first, [&](Int point, ValueRange carried) {
+    SmallVector<Int> coordinates;
+    for (auto [value, size] : llvm::zip_equal(carried, sizes))
+      coordinates.push_back(size.getConstant() == 1 ? b.index(0)
+                                                    : b.wrap(value));
+    body(point, coordinates);
+
+    Values next(sizes.size());
+    Int carry = b.index(1);
+    for (size_t dim = sizes.size(); dim-- > 0;) {
+      Int sum = coordinates[dim] + carry;
+      Value wraps = sum.equals(sizes[dim]);
+      next[dim] = b.createOrFold<arith::SelectOp>(wraps, b.index(0), sum);
+      carry = b.wrap(
+          b.createOrFold<arith::SelectOp>(wraps, b.index(1), b.index(0)));
+    }
+    return next;
+  });
+}
+
 void cpu::prefetch(CodeBuilder &b, Pointer first, int64_t count,
                    CacheLevel level) {
   constexpr int64_t kLineBytes = 64;

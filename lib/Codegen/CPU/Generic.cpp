@@ -44,22 +44,23 @@ public:
   Int countTasks() override { return numSegments.ceilDiv(segmentsPerTask); }
 
   void emitTask(Int task) override {
-    b.loop(task * segmentsPerTask,
-           ((task + 1) * segmentsPerTask).min(numSegments), 1,
-           [&](Int index) { emitSegment(index); });
+    SmallVector<Int> space = selectLoops(sizes, outerLoops);
+    space.push_back(segmentsPerRow);
+    forEachPoint(b, task * segmentsPerTask,
+                 ((task + 1) * segmentsPerTask).min(numSegments), space,
+                 [&](Int, ArrayRef<Int> point) {
+                   emitSegment(point.drop_back(), point.back() * segment);
+                 });
   }
 
 private:
-  void emitSegment(Int index) {
+  void emitSegment(ArrayRef<Int> row, Int first) {
     PayloadPosition position = {SmallVector<Int>(sizes.size(), b.index(0))};
-    for (auto [loop, coordinate] : llvm::zip_equal(
-             outerLoops, b.delinearize(index / segmentsPerRow,
-                                       selectLoops(sizes, outerLoops))))
+    for (auto [loop, coordinate] : llvm::zip_equal(outerLoops, row))
       position.coordinates[loop] = coordinate;
     if (!innerLoop)
       return emitGenericPoint(b, arguments, op, position);
 
-    Int first = index % segmentsPerRow * segment;
     Int count = (length - first).min(segment);
     auto emitPoints = [&](Int offset, Value mask) {
       position.coordinates[*innerLoop] = first + offset;
@@ -88,5 +89,7 @@ cpu::createGenerator(linalg::GenericOp op,
                      const TaskGenerator::Context &context) {
   if (auto transposing = createTransposingGenerator(op, context))
     return transposing;
+  if (auto reduction = createReductionGenerator(op, context))
+    return reduction;
   return std::make_unique<GenericGenerator>(op, context);
 }

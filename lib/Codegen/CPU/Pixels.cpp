@@ -6,6 +6,7 @@
 
 #include "Pixels.h"
 
+#include "Patches.h"
 #include "Tasks.h"
 #include "sparse-opt/Dialect/ASP/IR/Windows.h"
 
@@ -22,14 +23,8 @@ PixelAccess::PixelAccess(CodeBuilder &builder, const KernelArguments &arguments,
     : b(builder), arguments(arguments), op(op), panels(panels), batch(batch),
       sizes(arguments.getLoopSizes()), loops(op.classifyLoops()),
       lanes(panels.getVectorType().getNumElements()),
-      input(getView(op.getInputMutable())) {
-  SmallVector<Int> strides =
-      arguments.getStrides(arguments.getBuffer(op.getInput()));
-  for (const Window &window : getWindows(op)) {
-    Int stride = strides[window.dimension];
-    input.strides[window.outputLoop] = stride * window.stride;
-    input.strides[window.kernelLoop] = stride * window.dilation;
-  }
+      input(getWindowedInput(arguments, op)) {
+  input.data = input.at(loops.batch, batch);
 
   // Spare lanes repeat the last pixel.
   TokenRange tokens = panels.getTokens();

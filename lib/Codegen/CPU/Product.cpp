@@ -74,8 +74,12 @@ void ProductGenerator::emitTask(Int task) {
 }
 
 void ProductGenerator::emitResults(Int token, Pointer sums) {
-  SmallVector<Int> tokenCoordinates =
-      b.delinearize(token, selectLoops(sizes, loops.tokens));
+  emitResults(token, b.delinearize(token, selectLoops(sizes, loops.tokens)),
+              sums);
+}
+
+void ProductGenerator::emitResults(Int token, ArrayRef<Int> tokenCoordinates,
+                                   Pointer sums) {
   SmallVector<std::pair<Pointer, Int>> extras;
   for (OpOperand &operand : op.getExtrasMutable()) {
     StridedView view = arguments.getView(operand);

@@ -36,6 +36,7 @@ protected:
 
   /// Runs the epilogue on one token's sums for the chunk.
   void emitResults(Int token, Pointer sums);
+  void emitResults(Int token, ArrayRef<Int> tokenCoordinates, Pointer sums);
 
   /// The stride along a group of at most one loop.
   Int getStride(const StridedView &view, ArrayRef<unsigned> group) {

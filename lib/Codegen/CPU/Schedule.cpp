@@ -145,7 +145,7 @@ static CPUStripsAttr chooseStrips(MaskedMatmulOp op, WeightPacker &packer,
   // The activations of one token in a slice.
   constexpr int64_t kSliceBytes = 1536;
 
-  if (!packer.isFrozen(op) || isConvolution(op))
+  if (!packer.isFrozen(op) || (isConvolution(op) && !op.isQuantized()))
     return {};
   Builder builder(op.getContext());
   MatmulLoops loops = op.classifyLoops();

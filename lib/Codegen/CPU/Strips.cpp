@@ -11,9 +11,11 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Patches.h"
 #include "Product.h"
 #include "Schedule.h"
 #include "StripDecoder.h"
+#include "sparse-opt/Dialect/ASP/IR/Windows.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -55,17 +57,24 @@ private:
     blocks =
         b.allocate(b.getI8Type(), layout.sliceDepth / decoder->getBlockDepth() *
                                       decoder->getBlockStride());
+    Pointer rows = getRows();
     startSums(height);
     b.loop(b.index(0), numColumns, layout.sliceDepth, [&](Int firstColumn) {
       Int columns = (numColumns - firstColumn).min(layout.sliceDepth);
-      prepareSlice(height, firstColumn, columns);
+      prepareSlice(height, rows + firstColumn, columns);
       for (int64_t candidate : heights)
         b.when(height.equals(candidate),
                [&] { multiplySlice(candidate, firstColumn, columns); });
     });
-    b.loop(b.index(0), tokens, 1, [&](Int token) {
-      emitResults(firstToken + token, sums + token * kSumsStride);
+    forEachToken([&](Int token, ArrayRef<Int> coordinates) {
+      emitResults(token, coordinates,
+                  sums + (token - firstToken) * kSumsStride);
     });
+  }
+
+  void forEachToken(function_ref<void(Int, ArrayRef<Int>)> body) {
+    forEachPoint(b, firstToken, firstToken + tokens,
+                 selectLoops(sizes, loops.tokens), body);
   }
 
   /// The numbers of tokens that the inner loop is specialised for, ascending. A
@@ -98,14 +107,26 @@ private:
     });
   }
 
-  void prepareSlice(Int height, Int firstColumn, Int columns) {
-    int64_t depth = decoder->getBlockDepth();
-    int64_t recordDepth = layout.getRecordDepth();
+  /// The activations of the tile's tokens, one row after another.
+  Pointer getRows() {
     Pointer input = arguments.getView(op.getInputMutable())
                         .at(loops.batch, batchCoordinates);
+    if (!isConvolution(op))
+      return input + firstToken * numColumns;
+    Pointer patches =
+        b.allocate(input.getElementType(), maxTokens * layout.columns);
+    forEachToken([&](Int token, ArrayRef<Int> coordinates) {
+      copyPatch(b, arguments, op, coordinates,
+                patches + (token - firstToken) * numColumns);
+    });
+    return patches;
+  }
+
+  void prepareSlice(Int height, Pointer rows, Int columns) {
+    int64_t depth = decoder->getBlockDepth();
+    int64_t recordDepth = layout.getRecordDepth();
     b.loop(b.index(0), height, 1, [&](Int token) {
-      Pointer row = input + (firstToken + token.min(tokens - 1)) * numColumns +
-                    firstColumn;
+      Pointer row = rows + token.min(tokens - 1) * numColumns;
       auto prepare = [&](Int column, Value mask) {
         decoder->prepare(blocks + column / depth * decoder->getBlockStride() +
                              token * decoder->getBlockBytes(),

@@ -62,6 +62,11 @@ createGenerator(ScatterAddOp op, const TaskGenerator::Context &context);
 std::unique_ptr<TaskGenerator>
 createGenerator(linalg::GenericOp op, const TaskGenerator::Context &context);
 
+/// Null unless `op` reduces its inputs along their rows.
+std::unique_ptr<TaskGenerator>
+createReductionGenerator(linalg::GenericOp op,
+                         const TaskGenerator::Context &context);
+
 /// Covers `[0, count)` with vectors. `body` gets the first lane's position, a
 /// mask that is null for whole vectors, and the values that the loop carries.
 Values forEachVector(CodeBuilder &b, Int count, int64_t lanes,
@@ -69,6 +74,11 @@ Values forEachVector(CodeBuilder &b, Int count, int64_t lanes,
                      function_ref<Values(Int, Value, ValueRange)> body);
 void forEachVector(CodeBuilder &b, Int count, int64_t lanes,
                    function_ref<void(Int, Value)> body);
+
+/// Runs `body` on the points `[begin, end)` of a row-major space, with their
+/// coordinates. These count on from the first point's, to avoid divisions.
+void forEachPoint(CodeBuilder &b, Int begin, Int end, ArrayRef<Int> sizes,
+                  function_ref<void(Int, ArrayRef<Int>)> body);
 
 /// The values are LLVM's localities.
 enum class CacheLevel { First = 3, Second = 2 };

@@ -127,7 +127,7 @@ private:
           guard && guarded && guarded.getCondition() == choice.getCondition();
       indices.push_back(lookup(isGuarded ? guarded.getTrueValue() : index));
     }
-    if (!guard || !isVector(guard) || llvm::none_of(indices, [&](Value index) {
+    if (!guard || llvm::none_of(indices, [&](Value index) {
           return ramps.contains(index);
         }))
       return emitLoad(buffer, lookup(op.getIndices()));
@@ -374,6 +374,21 @@ bool asp::isVectorizable(linalg::GenericOp op, unsigned loop) {
   return evenlySpaced;
 }
 
+Values asp::emitGenericStep(CodeBuilder &builder,
+                            const KernelArguments &arguments,
+                            linalg::GenericOp op,
+                            const PayloadPosition &position,
+                            ValueRange carried) {
+  GenericAccess access = {builder, arguments, op, position};
+  Values inputs;
+  for (OpOperand *input : op.getDpsInputOperands())
+    inputs.push_back(access.load(*input));
+  llvm::append_range(inputs, carried);
+  return llvm::map_to_vector(
+      emitPayload(builder, arguments, *op.getBody(), inputs, position),
+      [&](Value value) { return access.widen(value); });
+}
+
 void asp::emitGenericPoint(CodeBuilder &builder,
                            const KernelArguments &arguments,
                            linalg::GenericOp op, PayloadPosition position) {
@@ -401,13 +416,7 @@ void asp::emitGenericPoint(CodeBuilder &builder,
                             position.coordinates[loops.front()] = coordinate;
                             return self(self, loops.drop_front(), inner);
                           });
-    Values inputs;
-    for (OpOperand *input : op.getDpsInputOperands())
-      inputs.push_back(access.load(*input));
-    llvm::append_range(inputs, carried);
-    return llvm::map_to_vector(
-        emitPayload(builder, arguments, *op.getBody(), inputs, position),
-        [&](Value value) { return access.widen(value); });
+    return emitGenericStep(builder, arguments, op, position, carried);
   };
   Values results = emitNest(emitNest, reductions, initial);
 

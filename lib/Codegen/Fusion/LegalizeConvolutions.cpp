@@ -33,18 +33,54 @@ static bool isFrozen(MaskedMatmulOp op, SymbolTableCollection &symbols) {
          (!op.getMask() || getFrozenParam(op.getMask(), symbols));
 }
 
-LogicalResult asp::legalizeDirectConvolution(MaskedMatmulOp op,
+/// Transposes the input and the result so that their channels come last.
+static void moveChannelsLast(RewriterBase &rewriter, MaskedMatmulOp op,
+                             unsigned channel, unsigned feature) {
+  auto moveLast = [](SmallVector<unsigned> list, unsigned entry) {
+    llvm::erase(list, entry);
+    list.push_back(entry);
+    return list;
+  };
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  auto dims = llvm::to_vector(llvm::seq(maps.front().getNumResults()));
+  SmallVector<unsigned> inputOrder = moveLast(
+      dims,
+      *maps.front().getResultPosition(rewriter.getAffineDimExpr(channel)));
+  rewriter.setInsertionPoint(op);
+  op.getInputMutable().assign(
+      buildTranspose(rewriter, op.getLoc(), op.getInput(), dims, inputOrder));
+  maps.front() = maps.front().getSubMap(inputOrder);
+
+  SmallVector<unsigned> from = getLoops(maps.back()),
+                        to = moveLast(from, feature);
+  transposeResult(rewriter, op, from, to);
+  maps.back() = getLoopMap(op.getContext(), maps.back().getNumDims(), to);
+  op.setIndexingMapsAttr(rewriter.getAffineMapArrayAttr(maps));
+}
+
+LogicalResult asp::legalizeDirectConvolution(RewriterBase &rewriter,
+                                             MaskedMatmulOp op, bool int8,
                                              SymbolTableCollection &symbols) {
   MatmulLoops roles = op.classifyLoops();
-  SmallVector<unsigned> order = getLoops(op.getResultMap());
   SmallVector<unsigned> channels = getChannelLoops(op);
+  if (!isFrozen(op, symbols) || roles.features.size() != 1 ||
+      channels.size() != 1)
+    return failure();
+
+  Type type = getElementTypeOrSelf(op.getInput());
   SmallVector<unsigned> pixels = llvm::map_to_vector(
       getWindows(op), [](const Window &window) { return window.outputLoop; });
-  if (!isKernelFloat(getElementTypeOrSelf(op.getInput())) ||
-      !isFrozen(op, symbols) || roles.features.size() != 1 ||
-      channels.size() != 1 ||
-      !std::ranges::equal(ArrayRef(order).take_back(pixels.size()), pixels))
+  SmallVector<unsigned> order = getLoops(op.getResultMap());
+  if (int8 && type.isInteger(8) && roles.batch.empty() &&
+      op.getWeight().getType().getNumElements() <=
+          kMaxPatchColumns * op.getStaticLoopRanges()[roles.features.front()]) {
+    moveChannelsLast(rewriter, op, channels.front(), roles.features.front());
+    order = getLoops(op.getResultMap());
+  } else if (!isKernelFloat(type) ||
+             !std::ranges::equal(ArrayRef(order).take_back(pixels.size()),
+                                 pixels)) {
     return failure();
+  }
 
   if (op.getPattern().isGrouped() &&
       (op.getGroupDim() != channels.front() ||

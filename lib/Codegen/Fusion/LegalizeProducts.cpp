@@ -39,43 +39,6 @@ static void transposeOperand(RewriterBase &rewriter, OpOperand &operand,
   operand.set(buildTranspose(rewriter, op->getLoc(), operand.get(), from, to));
 }
 
-/// Makes `op` give its result in the shape of `init`. Its users get what
-/// `restore` makes of that.
-static void changeResult(RewriterBase &rewriter, DestinationStyleOpInterface op,
-                         Value init, function_ref<Value(Value)> restore) {
-  Value result = op->getResult(0);
-  Type oldType = result.getType();
-  SmallVector<OpOperand *> uses(llvm::make_pointer_range(result.getUses()));
-  op.setDpsInitOperand(0, init);
-  result.setType(init.getType());
-  rewriter.setInsertionPointAfter(op);
-  Value restored = rewriter.createOrFold<tensor::CastOp>(op.getLoc(), oldType,
-                                                         restore(result));
-  for (OpOperand *use : uses)
-    use->set(restored);
-}
-
-/// Makes `op` compute its result in the order `to`, and transposes that back.
-static void transposeResult(RewriterBase &rewriter,
-                            DestinationStyleOpInterface op,
-                            ArrayRef<unsigned> from, ArrayRef<unsigned> to) {
-  if (from == to)
-    return;
-  Location loc = op.getLoc();
-  Value init = op.getDpsInits().front();
-  rewriter.setInsertionPoint(op);
-  auto sizes = llvm::map_to_vector(to, [&](unsigned loop) {
-    return tensor::getMixedSize(rewriter, loc, init,
-                                llvm::find(from, loop) - from.begin());
-  });
-  changeResult(
-      rewriter, op,
-      tensor::EmptyOp::create(rewriter, loc, sizes, getElementTypeOrSelf(init)),
-      [&](Value result) {
-        return buildTranspose(rewriter, loc, result, to, from);
-      });
-}
-
 //===----------------------------------------------------------------------===//
 // Products
 //===----------------------------------------------------------------------===//
@@ -300,8 +263,8 @@ LogicalResult asp::legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
   // A depthwise convolution has too little to sum for a product's kernel.
   if (!isDepthwise(op)) {
     if (isConvolution(op)) {
-      if (kernels.convolutions &&
-          succeeded(legalizeDirectConvolution(op, symbols)))
+      if (kernels.convolutions && succeeded(legalizeDirectConvolution(
+                                      rewriter, op, kernels.int8, symbols)))
         return success();
       unfoldWindows(rewriter, op, symbols);
     }

@@ -29,7 +29,8 @@ LogicalResult legalizeAttention(RewriterBase &rewriter, AttentionOp op,
 void dropPattern(MaskedMatmulOp op, SymbolTableCollection &symbols);
 
 /// Gives the convolution `op` the form of a direct kernel, if it can have it.
-LogicalResult legalizeDirectConvolution(MaskedMatmulOp op,
+LogicalResult legalizeDirectConvolution(RewriterBase &rewriter,
+                                        MaskedMatmulOp op, bool int8,
                                         SymbolTableCollection &symbols);
 
 /// Makes the convolution `op` an ordinary product with a copy of each window.

@@ -29,6 +29,7 @@ void asp::buildFusionPipeline(OpPassManager &manager, StringRef precision,
 
   OpPassManager &functions = manager.nest<func::FuncOp>();
   functions.addPass(createCSEPass());
+  functions.addPass(createSinkTransposesPass());
   functions.addPass(createFusePass());
   functions.addPass(createCSEPass());
 }

@@ -74,6 +74,41 @@ Value asp::buildTranspose(OpBuilder &builder, Location loc, Value tensor,
       [](OpBuilder &, ValueRange elements) { return elements.front(); });
 }
 
+Value asp::changeResult(RewriterBase &rewriter, DestinationStyleOpInterface op,
+                        Value init, function_ref<Value(Value)> restore) {
+  Value result = op->getResult(0);
+  Type oldType = result.getType();
+  SmallVector<OpOperand *> uses(llvm::make_pointer_range(result.getUses()));
+  op.setDpsInitOperand(0, init);
+  result.setType(init.getType());
+  rewriter.setInsertionPointAfter(op);
+  Value restored = rewriter.createOrFold<tensor::CastOp>(op.getLoc(), oldType,
+                                                         restore(result));
+  for (OpOperand *use : uses)
+    use->set(restored);
+  return restored;
+}
+
+Value asp::transposeResult(RewriterBase &rewriter,
+                           DestinationStyleOpInterface op,
+                           ArrayRef<unsigned> from, ArrayRef<unsigned> to) {
+  if (from == to)
+    return op->getResult(0);
+  Location loc = op.getLoc();
+  Value init = op.getDpsInits().front();
+  rewriter.setInsertionPoint(op);
+  auto sizes = llvm::map_to_vector(to, [&](unsigned loop) {
+    return tensor::getMixedSize(rewriter, loc, init,
+                                llvm::find(from, loop) - from.begin());
+  });
+  return changeResult(
+      rewriter, op,
+      tensor::EmptyOp::create(rewriter, loc, sizes, getElementTypeOrSelf(init)),
+      [&](Value result) {
+        return buildTranspose(rewriter, loc, result, to, from);
+      });
+}
+
 Value asp::buildFloatCast(OpBuilder &builder, Location loc, Value value,
                           Type elementType) {
   Type sourceType = getElementTypeOrSelf(value);

@@ -39,6 +39,16 @@ Value buildElementwise(OpBuilder &builder, Location loc, ValueRange inputs,
 Value buildTranspose(OpBuilder &builder, Location loc, Value tensor,
                      ArrayRef<unsigned> from, ArrayRef<unsigned> to);
 
+/// Makes `op` give its result in the shape of `init`. Its users get what
+/// `restore` makes of that, which is returned.
+Value changeResult(RewriterBase &rewriter, DestinationStyleOpInterface op,
+                   Value init, function_ref<Value(Value)> restore);
+
+/// Makes `op` compute its result in the order `to`, and transposes that back.
+/// The caller updates the maps.
+Value transposeResult(RewriterBase &rewriter, DestinationStyleOpInterface op,
+                      ArrayRef<unsigned> from, ArrayRef<unsigned> to);
+
 /// Converts a floating-point scalar or tensor to another element type.
 Value buildFloatCast(OpBuilder &builder, Location loc, Value value,
                      Type elementType);

@@ -53,6 +53,11 @@ inline bool avoidsGather(Int stride) {
   return stride.getConstant().value_or(INT64_MAX) <= 2;
 }
 
+/// Emits the payload of `op` at `position`, where its `outs` hold `carried`.
+Values emitGenericStep(CodeBuilder &builder, const KernelArguments &arguments,
+                       linalg::GenericOp op, const PayloadPosition &position,
+                       ValueRange carried);
+
 /// Emits the points of a `linalg.generic` at `position`, whose coordinates in
 /// the reduction loops are ignored: runs those loops, and stores the results.
 void emitGenericPoint(CodeBuilder &builder, const KernelArguments &arguments,

@@ -21,6 +21,8 @@ namespace mlir::asp {
 
 /// Attention kernels keep whole rows on chip. Deeper attention is not fused.
 inline constexpr int64_t kMaxAttentionDepth = 256;
+/// A direct int8 convolution keeps a few whole windows on the stack.
+inline constexpr int64_t kMaxPatchColumns = 12 * 1024;
 
 #define GEN_PASS_DECL
 #include "sparse-opt/Codegen/Fusion/Passes.h.inc"

@@ -98,8 +98,10 @@ def LegalizeForKernelsPass
       `fp8`, so are products of `i8` or `f8E4M3FN` codes with a frozen weight.
       With `convolutions`, so is a floating-point convolution with a frozen
       weight and the loops `(result..., kernel..., channel)`, whose windows are
-      the last dimensions of its result. Other convolutions multiply a copy of
-      their windows, and depthwise ones become generics.
+      the last dimensions of its result; with `int8` too, an ungrouped `i8` one
+      with those loops, whose input and result have their channels last. Other
+      convolutions multiply a copy of their windows, and depthwise ones become
+      generics.
     - `asp.attention` on one of those types, whose query, key, value and result
       have a static depth as their last dimension.
     - `asp.norm` and `asp.scatter_add`.
@@ -129,6 +131,23 @@ def LegalizeForKernelsPass
     "::mlir::asp::ASPDialect",
     "::mlir::linalg::LinalgDialect",
     "::mlir::math::MathDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def SinkTransposesPass : Pass<"asp-sink-transposes"> {
+  let summary = "Keeps the layout that a product gives for as long as it can";
+  let description = [{
+    A product whose kernel puts features last is followed by a transpose if the
+    model wants them elsewhere, as it does after a convolution. This pass moves
+    that transpose past each `linalg.generic` whose large operands all have it:
+    activations, residual sums, padding and pooling. `--asp-fuse` then cancels
+    it against the transpose before the next product, so a convolutional network
+    runs with its channels last throughout.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect",
     "::mlir::tensor::TensorDialect"
   ];
 }
