@@ -4,41 +4,29 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// A task takes one panel of queries of one head through all keys, a block at a
-// time. It keeps each query's largest score and total weight so far, and
-// rescales its sums when they change, so scores never leave the cache.
+// A task takes one panel of queries of one head, so lanes run along queries.
 //
 //===----------------------------------------------------------------------===//
 
+#include "Attention.h"
 #include "Panel.h"
-#include "Tasks.h"
-#include "sparse-opt/Codegen/Common/Approximations.h"
-
-#include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
 using namespace mlir::asp;
 using namespace mlir::asp::cpu;
 
-static constexpr int64_t kKeyBlock = 64;
-
 namespace {
-class AttentionGenerator : public TaskGenerator {
+class PanelAttentionGenerator : public AttentionGenerator {
 public:
-  AttentionGenerator(AttentionOp op, const Context &context)
-      : TaskGenerator(context), op(op), sizes(arguments.getLoopSizes()),
-        batchLoops(llvm::to_vector(llvm::seq(op.getNumBatchLoops()))),
-        numPanels(PanelEmitter::countPanels(sizes[op.getQueryLoop()], lanes,
-                                            kPanelVectors)) {}
+  using AttentionGenerator::AttentionGenerator;
 
-  Int countTasks() override {
-    return b.product(selectLoops(sizes, batchLoops)) * numPanels;
+private:
+  Int countTiles() override {
+    return PanelEmitter::countPanels(getNumQueries(), lanes, kPanelVectors);
   }
 
-  void emitTask(Int task) override {
-    batch = b.delinearize(task / numPanels, selectLoops(sizes, batchLoops));
-    PanelEmitter panels(b, lanes, kPanelVectors, sizes[op.getQueryLoop()],
-                        task % numPanels);
+  void emitTile(Int tile) override {
+    PanelEmitter panels(b, lanes, kPanelVectors, getNumQueries(), tile);
     Int depth = sizes[op.getDepthLoop()];
     Int valueDepth = sizes[op.getValueDepthLoop()];
     Pointer queries = panels.allocate(*depth.getConstant());
@@ -49,9 +37,7 @@ public:
 
     StridedView query = getView(op.getQueryMutable());
     panels.pack(queries, query.data, query.strides[op.getQueryLoop()], depth);
-    // A finite start keeps a block of scores that are all -inf from giving NaN.
-    panels.fill(maxima, b.index(0), b.index(1),
-                std::numeric_limits<float>::lowest());
+    panels.fill(maxima, b.index(0), b.index(1), kNoMaximum);
     panels.fill(totals, b.index(0), b.index(1), 0.0);
     panels.fill(sums, b.index(0), valueDepth.ceilDiv(2) * 2, 0.0);
 
@@ -71,6 +57,7 @@ public:
                       getWeights(op.getKeyMutable(), firstKey, op.getKeyLoop(),
                                  op.getDepthLoop()),
                       keys, depth, queries);
+      packBias(panels, firstKey, keys);
       panels.forEachVector(
           [&](Int offset) { emitSoftmax(panels, offset, firstKey, keys); });
       panels.multiply(sums, /*overwrite=*/arith::ConstantIntOp::create(b, 0, 1),
@@ -90,14 +77,6 @@ public:
     emitResults(panels, valueDepth);
   }
 
-private:
-  /// The part of an operand that belongs to this task's head.
-  StridedView getView(OpOperand &operand) {
-    StridedView view = arguments.getView(operand);
-    view.data = view.at(batchLoops, batch);
-    return view;
-  }
-
   StridedWeights getWeights(OpOperand &operand, Int firstKey, unsigned rowLoop,
                             unsigned columnLoop) {
     StridedView view = getView(operand);
@@ -105,51 +84,58 @@ private:
             view.strides[rowLoop], view.strides[columnLoop]};
   }
 
-  Value loadBias(const PanelEmitter &panels, Int offset, Int key) {
+  /// A bias with a row for each query, such as a causal mask, is transposed.
+  void packBias(const PanelEmitter &panels, Int firstKey, Int keys) {
+    if (!op.getBias())
+      return;
+    StridedView view = getView(op.getBiasMutable()[0]);
+    Int stride = view.strides[op.getQueryLoop()];
+    if (avoidsGather(stride) ||
+        view.strides[op.getKeyLoop()].getConstant() != 1)
+      return;
+    biases = panels.allocate(kKeyBlock);
+    panels.pack(*biases, view.data + firstKey, stride, keys);
+  }
+
+  /// Null if there is no bias.
+  Value loadBias(const PanelEmitter &panels, Int offset, Int firstKey,
+                 Int key) {
+    if (!op.getBias())
+      return {};
+    if (biases)
+      return panels.load(panels.getRow(*biases, key) + offset);
     StridedView view = getView(op.getBiasMutable()[0]);
     TokenRange queries = panels.getTokens();
-    Value bias = loadLanes(
+    return loadLanes(
         b,
         view.at({op.getQueryLoop(), op.getKeyLoop()},
-                {queries.first + offset, key}),
+                {queries.first + offset, firstKey + key}),
         view.strides[op.getQueryLoop()],
         {.lanes = lanes, .mask = b.laneMask(lanes, queries.count - offset)});
-    return b.splat(b.castFloat(bias, b.getF32Type()), lanes);
   }
 
   /// Turns one vector of each row of scores into weights for the values.
   void emitSoftmax(const PanelEmitter &panels, Int offset, Int firstKey,
                    Int keys) {
-    VectorType type = panels.getVectorType();
-    Value scale = b.floatConstant(type, op.getScale().convertToDouble());
     Value previous = panels.load(maxima + offset);
     Value maximum =
         b.loop(b.index(0), keys, 1, previous, [&](Int key, ValueRange carried) {
           Pointer address = panels.getRow(scores, key) + offset;
-          Value score = arith::MulFOp::create(b, panels.load(address), scale);
-          if (op.getBias())
-            score = arith::AddFOp::create(
-                b, score, loadBias(panels, offset, firstKey + key));
+          Value score = emitScores(panels.load(address),
+                                   loadBias(panels, offset, firstKey, key));
           panels.store(address, score);
-          // A NaN is passed over here, and reaches the result through its
-          // weight.
-          Value greater = arith::CmpFOp::create(b, arith::CmpFPredicate::OGT,
-                                                score, carried[0]);
-          return Values{arith::SelectOp::create(b, greater, score, carried[0])};
+          return Values{emitMaximum(score, carried[0])};
         })[0];
     panels.store(maxima + offset, maximum);
 
-    auto getWeight = [&](Value score) -> Value {
-      return emitExpOfNonPositive(b, arith::SubFOp::create(b, score, maximum));
-    };
-    Value correction = getWeight(previous);
+    Value correction = emitWeights(previous, maximum);
     scaleSums(panels, offset, correction);
     Value total =
         arith::MulFOp::create(b, panels.load(totals + offset), correction);
     total =
         b.loop(b.index(0), keys, 1, total, [&](Int key, ValueRange carried) {
           Pointer address = panels.getRow(scores, key) + offset;
-          Value weight = getWeight(panels.load(address));
+          Value weight = emitWeights(panels.load(address), maximum);
           panels.store(address, weight);
           return Values{arith::AddFOp::create(b, carried[0], weight)};
         })[0];
@@ -178,18 +164,17 @@ private:
                   });
   }
 
-  AttentionOp op;
-  SmallVector<Int> sizes;
-  SmallVector<unsigned> batchLoops;
-  Int numPanels;
-
   // The current task.
-  SmallVector<Int> batch;
   Pointer scores, sums, maxima, totals;
+  std::optional<Pointer> biases;
 };
 } // namespace
 
 std::unique_ptr<TaskGenerator>
 cpu::createGenerator(AttentionOp op, const TaskGenerator::Context &context) {
-  return std::make_unique<AttentionGenerator>(op, context);
+  auto few = createSingleQueryGenerator(op, context);
+  Value isFew = few->getNumQueries() < context.lanes / 2 + 1;
+  return createChoice(isFew, std::move(few),
+                      std::make_unique<PanelAttentionGenerator>(op, context),
+                      context);
 }

@@ -11,15 +11,17 @@ add_sparse_opt_mlir_library(SparseOptCodegenCPU
   Pipeline.cpp
   Pixels.cpp
   Product.cpp
-  ScatterAdd.cpp
-  Schedule.cpp
-  SpQR.cpp
-  StripDecoder.cpp
-  Strips.cpp
   Reduction.cpp
   SampledMatmul.cpp
   ScatterAdd.cpp
+  ScatterAdd.cpp
   Schedule.cpp
+  Schedule.cpp
+  SingleQuery.cpp
+  SpQR.cpp
+  StripDecoder.cpp
+  Strips.cpp
+  Tasks.cpp
   Transposed.cpp
 
   LINK_LIBS

@@ -111,34 +111,6 @@ void ProductGenerator::emitResults(Int token, ArrayRef<Int> tokenCoordinates,
   });
 }
 
-namespace {
-/// Chooses between two kernels by the number of tokens in a call.
-class ChoosingGenerator : public TaskGenerator {
-public:
-  ChoosingGenerator(MaskedMatmulOp op, CPUStripsAttr schedule,
-                    const Context &context)
-      : TaskGenerator(context),
-        few(createStripGenerator(op, schedule, context)),
-        many(createPanelGenerator(
-            op, cast<CPUScheduleAttr>(schedule.getOtherwise()), context)),
-        isFew(few->getNumTokens() < schedule.getTokens() + 1) {}
-
-  Int countTasks() override {
-    return b.wrap(arith::SelectOp::create(b, isFew, few->countTasks(),
-                                          many->countTasks()));
-  }
-
-  void emitTask(Int task) override {
-    b.when(isFew, [&] { few->emitTask(task); });
-    b.when(b.wrap(isFew).equals(0), [&] { many->emitTask(task); });
-  }
-
-private:
-  std::unique_ptr<ProductGenerator> few, many;
-  Value isFew;
-};
-} // namespace
-
 std::unique_ptr<TaskGenerator>
 cpu::createGenerator(MaskedMatmulOp op, const TaskGenerator::Context &context) {
   if (auto panels = dyn_cast<CPUScheduleAttr>(op.getScheduleAttr()))
@@ -146,7 +118,14 @@ cpu::createGenerator(MaskedMatmulOp op, const TaskGenerator::Context &context) {
   auto strips = cast<CPUStripsAttr>(op.getScheduleAttr());
   if (strips.getWeights().isInteger(3))
     return createSpQRGenerator(op, strips, context);
-  if (strips.getOtherwise())
-    return std::make_unique<ChoosingGenerator>(op, strips, context);
-  return createStripGenerator(op, strips, context);
+  std::unique_ptr<ProductGenerator> few =
+      createStripGenerator(op, strips, context);
+  if (!strips.getOtherwise())
+    return few;
+  Value isFew = few->getNumTokens() < strips.getTokens() + 1;
+  return createChoice(
+      isFew, std::move(few),
+      createPanelGenerator(op, cast<CPUScheduleAttr>(strips.getOtherwise()),
+                           context),
+      context);
 }

@@ -62,6 +62,13 @@ createGenerator(ScatterAddOp op, const TaskGenerator::Context &context);
 std::unique_ptr<TaskGenerator>
 createGenerator(linalg::GenericOp op, const TaskGenerator::Context &context);
 
+/// Runs the kernel of `first` in calls where `condition` holds, and else that
+/// of `second`.
+std::unique_ptr<TaskGenerator>
+createChoice(Value condition, std::unique_ptr<TaskGenerator> first,
+             std::unique_ptr<TaskGenerator> second,
+             const TaskGenerator::Context &context);
+
 /// Null unless `op` reduces its inputs along their rows.
 std::unique_ptr<TaskGenerator>
 createReductionGenerator(linalg::GenericOp op,
