@@ -5,6 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from gpu_harness import on_each_device
 from harness import (
@@ -199,3 +200,31 @@ def test_narrow_weights(tmp_path, dtype, tolerance):
     )
     ((name, expected),) = run_onnxruntime(oracle, {"x": wide}).items()
     assert error(run_model(compiled, {"x": x})[name], expected) < tolerance
+
+
+@pytest.mark.parametrize(
+    ("shape", "attributes"),
+    [
+        ((19, 3, 5, 4), {"strides": [2, 1], "pads": [2, 1, 2, 2]}),
+        ((40, 100, 3, 3), {"pads": [1] * 4}),
+        ((8, 16, 2, 3), {"dilations": [1, 2], "strides": [1, 2]}),
+        ((9, 72, 1, 1), {}),
+    ],
+)
+def test_int8_convolution_is_exact(tmp_path, shape, attributes):
+    rng = np.random.default_rng(shape)
+    weight = rng.integers(-128, 128, shape).astype(np.float32)
+    is_sparse = shape[1] % 4 == 0
+    weight = (prune_by_magnitude(weight, 1) if is_sparse else weight).astype(np.int8)
+    g = Graph()
+    x = g.input("x", ["n", shape[1], "h", "w"], np.int8)
+    g.output(g.ConvInteger(x, g.weight("w", weight), **attributes))
+    model = g.save(tmp_path)
+    compiled = compile_model(model, tmp_path / "compiled")
+    layer = read_layers(compiled)["w"]
+    assert "int8" in layer["kernel"]
+    assert layer["sparse_kernel"] == is_sparse
+    for n, h, w in (size.values() for size in SIZES):
+        inputs = {"x": rng.integers(-128, 128, (n, shape[1], h, w), np.int8)}
+        expected = ReferenceEvaluator(str(model)).run(None, inputs)
+        np.testing.assert_equal(list(run_model(compiled, inputs).values()), expected)

@@ -8,6 +8,7 @@ from safetensors.numpy import save_file
 
 from harness import (
     compile_mlir,
+    compile_model,
     dense_literal,
     error,
     failure,
@@ -15,6 +16,7 @@ from harness import (
     run_model,
     tool,
 )
+from onnx_graph import Graph
 
 rng = np.random.default_rng(0)
 erf = np.vectorize(math.erf)
@@ -202,7 +204,7 @@ def test_attention(tmp_path, depth, value_depth, bias_loops):
         }}""",
         tmp_path,
     )
-    for queries, keys in [(1, 1), (21, 65), (110, 199)]:
+    for queries, keys in [(1, 1), (1, 64), (3, 141), (21, 65), (110, 199)]:
         q, k = normal(2, queries, 3, depth), normal(2, keys, 3, depth)
         v = normal(2, keys, 3, value_depth)
         bias = normal(2 if bias_loops == "b, k" else queries, keys)
@@ -284,3 +286,28 @@ def test_generics(tmp_path):
         ]
         for index, array in enumerate(expected):
             np.testing.assert_array_equal(actual[f"output{index}"], array)
+
+
+def test_reductions_along_rows(tmp_path):
+    g = Graph()
+    x, codes = g.input("x", ["a", "b", "c"]), g.input("codes", ["a", "c"], np.int32)
+    last, both = np.array([-1]), np.array([0, 2])
+    g.output(
+        g.ReduceSum(g.Mul(x, x), last),
+        g.ReduceMax(g.Abs(x), both),
+        g.ReduceMin(x, last),
+        g.ReduceSum(codes, last),
+    )
+    compiled = compile_model(g.save(tmp_path), tmp_path / "compiled")
+    for a, b, c in [(1, 1, 1), (2, 3, 31), (3, 50, 64), (2, 5, 1001)]:
+        x, codes = normal(a, b, c) + 3, rng.integers(-999, 999, (a, c), np.int32)
+        x[0, -1, -1] = np.nan
+        expected = [
+            (x.astype(np.float64) ** 2).sum(-1, keepdims=True),
+            np.abs(x).max((0, 2), keepdims=True),
+            x.min(-1, keepdims=True),
+            codes.sum(-1, keepdims=True),
+        ]
+        actual = run_model(compiled, {"x": x, "codes": codes})
+        for name, wanted in zip(g.outputs, expected, strict=True):
+            np.testing.assert_allclose(actual[name], wanted, rtol=1e-5)
