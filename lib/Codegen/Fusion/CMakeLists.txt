@@ -13,6 +13,7 @@ add_sparse_opt_mlir_library(SparseOptFusion
   QDQPairs.cpp
   QDQProducts.cpp
   SetPrecision.cpp
+  SharedHeads.cpp
   SinkTransposes.cpp
   TensorToGeneric.cpp
   Utils.cpp

@@ -125,27 +125,49 @@ static void setMap(AttentionOp op, OpOperand &operand, AffineMap map) {
   op.setIndexingMapsAttr(Builder(op.getContext()).getAffineMapArrayAttr(maps));
 }
 
-/// Whether `operand` of an attention can be `tensor`, indexed by `map`.
+static bool isBias(AttentionOp op, OpOperand &operand) {
+  return op.getBias() && &operand == &op.getBiasMutable()[0];
+}
+
+/// Whether `operand` of an attention can be `tensor`, indexed by `map`, once
+/// dimensions that it indexes with zero are dropped.
 static bool canIndex(AttentionOp op, OpOperand &operand, Value tensor,
                      AffineMap map) {
   auto type = cast<RankedTensorType>(tensor.getType());
-  if (op.getBias() && &operand == &op.getBiasMutable()[0])
-    return map.isProjectedPermutation(/*allowZeroInResults=*/true) &&
-           llvm::all_of(llvm::enumerate(map.getResults()), [&](auto result) {
-             return isa<AffineDimExpr>(result.value()) ||
-                    type.getDimSize(result.index()) == 1;
-           });
+  if (!map.isProjectedPermutation(/*allowZeroInResults=*/true) ||
+      llvm::any_of(llvm::enumerate(map.getResults()), [&](auto result) {
+        return !isa<AffineDimExpr>(result.value()) &&
+               type.getDimSize(result.index()) != 1;
+      }))
+    return false;
+  if (isBias(op, operand))
+    return true;
 
   // Only batch loops may be broadcast, and the depth stays last and static.
   AffineMap old = op.getMatchingIndexingMap(&operand);
-  return map.isProjectedPermutation() &&
-         llvm::all_of(getLoops(old),
+  return llvm::all_of(getLoops(old),
                       [&](unsigned loop) {
                         return loop < op.getNumBatchLoops() ||
                                map.isFunctionOfDim(loop);
                       }) &&
          map.getResults().back() == old.getResults().back() &&
          ShapedType::isStatic(type.getShape().back());
+}
+
+/// Drops the dimensions that `map` indexes with zero, which the last is not.
+static Value dropUnitDims(OpBuilder &builder, Value tensor, AffineMap &map) {
+  if (map.getNumOfZeroResults() == 0)
+    return tensor;
+  SmallVector<ReassociationIndices> groups(1);
+  for (auto [dim, expr] : llvm::enumerate(map.getResults())) {
+    groups.back().push_back(dim);
+    if (isa<AffineDimExpr>(expr))
+      groups.emplace_back();
+  }
+  groups.pop_back();
+  map = map.dropZeroResults();
+  return builder.createOrFold<tensor::CollapseShapeOp>(tensor.getLoc(), tensor,
+                                                       groups);
 }
 
 static LogicalResult foldOperandCopies(AttentionOp op,
@@ -159,6 +181,8 @@ static LogicalResult foldOperandCopies(AttentionOp op,
     AffineMap map = copyMap.compose(op.getMatchingIndexingMap(operand));
     if (!canIndex(op, *operand, source, map))
       continue;
+    if (!isBias(op, *operand))
+      source = dropUnitDims(rewriter, source, map);
     rewriter.modifyOpInPlace(op, [&] {
       setMap(op, *operand, map);
       operand->set(source);

@@ -122,8 +122,7 @@ struct FusePass : asp::impl::FusePassBase<FusePass> {
             GreedyRewriteConfig::kNoLimit));
   }
 
-  LogicalResult foldIntoLayers() {
-    RewritePatternSet patterns(&getContext());
+  LogicalResult foldIntoLayers(RewritePatternSet patterns) {
     populateLayerFoldingPatterns(patterns);
     return runRound(std::move(patterns), [](OpOperand *input) {
       return getCopyMap(input->get().getDefiningOp<linalg::GenericOp>()) &&
@@ -157,7 +156,13 @@ struct FusePass : asp::impl::FusePassBase<FusePass> {
     linalg::populateFoldReshapeOpsByExpansionPatterns(acrossCollapse,
                                                       isWorthCrossing);
 
-    if (failed(foldIntoLayers()) || failed(fuseArithmetic(context)) ||
+    // The reshapes of this would stand in the way of the first folds.
+    RewritePatternSet sharedHeads(context);
+    sharedHeads.add(splitSharedHeads);
+
+    if (failed(foldIntoLayers(context)) ||
+        failed(foldIntoLayers(std::move(sharedHeads))) ||
+        failed(fuseArithmetic(context)) ||
         failed(fuseArithmetic(std::move(acrossExpand))) ||
         failed(fuseArithmetic(std::move(acrossCollapse))) ||
         failed(runRound(context, isWorthFusing)))

@@ -47,6 +47,9 @@ void populateTensorToGenericPatterns(RewritePatternSet &patterns);
 /// Folds transposes, broadcasts and truncations into attention and norms.
 void populateLayerFoldingPatterns(RewritePatternSet &patterns);
 
+/// Gives `op` a loop over the repetitions of its keys' heads, if they have any.
+LogicalResult splitSharedHeads(AttentionOp op, PatternRewriter &rewriter);
+
 /// Whether `op` only does arithmetic on elements, as an epilogue may.
 bool isPlainArithmetic(linalg::GenericOp op);
 

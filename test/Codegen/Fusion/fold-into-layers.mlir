@@ -81,3 +81,33 @@ func.func @broadcast_operands(%query: tensor<2x3x8xf16>, %shared: tensor<3x8xf16
       {indexing_maps = [#query, #key, #value, #attended], scale = 1.0 : f32}
   return %0 : tensor<2x3x8xf16>
 }
+
+// Three query heads share each head of the keys and values, with no copy.
+
+// CHECK-LABEL: func @shared_heads
+// CHECK: asp.attention
+// CHECK-SAME: tensor<2x3x?x8xf16>, tensor<2x?x8xf16>, tensor<2x?x8xf16>
+// CHECK-NEXT: tensor.collapse_shape
+// CHECK-NEXT: return
+func.func @shared_heads(%q: tensor<6x?x8xf16>, %cache: tensor<2x1x?x8xf16>,
+                        %init: tensor<2x3x?x8xf16>) -> tensor<6x?x8xf16> {
+  %repeated = linalg.generic {
+      indexing_maps = [affine_map<(g, r, k, d) -> (g, 0, k, d)>,
+                       affine_map<(g, r, k, d) -> (g, r, k, d)>],
+      iterator_types = ["parallel", "parallel", "parallel", "parallel"]}
+      ins(%cache : tensor<2x1x?x8xf16>) outs(%init : tensor<2x3x?x8xf16>) {
+  ^bb0(%in: f16, %out: f16):
+    linalg.yield %in : f16
+  } -> tensor<2x3x?x8xf16>
+  %kv = tensor.collapse_shape %repeated [[0, 1], [2], [3]]
+      : tensor<2x3x?x8xf16> into tensor<6x?x8xf16>
+  %y = asp.attention
+      ins(%q, %kv, %kv : tensor<6x?x8xf16>, tensor<6x?x8xf16>, tensor<6x?x8xf16>)
+      outs(%q : tensor<6x?x8xf16>)
+      {indexing_maps = [affine_map<(h, q, k, d, e) -> (h, q, d)>,
+                        affine_map<(h, q, k, d, e) -> (h, k, d)>,
+                        affine_map<(h, q, k, d, e) -> (h, k, e)>,
+                        affine_map<(h, q, k, d, e) -> (h, q, e)>],
+       scale = 0.5 : f32}
+  return %y : tensor<6x?x8xf16>
+}

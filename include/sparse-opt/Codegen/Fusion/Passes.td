@@ -158,7 +158,7 @@ def FusePass : Pass<"asp-fuse"> {
     Works on the output of `--asp-legalize-for-kernels`, and keeps its forms.
 
     - Transposes and broadcasts around an `asp.attention` become part of its
-      indexing maps.
+      indexing maps, and so does a repetition of the heads of its keys and values.
     - An `asp.attention` or `asp.norm` whose result is only truncated gives the
       narrow type itself.
     - Elementwise arithmetic that is the only user of an `asp.masked_matmul`
