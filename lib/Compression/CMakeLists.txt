@@ -3,12 +3,13 @@ add_sparse_opt_library(SparseOptCompression
   Masks.cpp
   Observers.cpp
   PairPacking.cpp
+  Permutation.cpp
+  QuadMasks.cpp
+  Quantizers.cpp
   SpQR.cpp
   SpQRQuantizer.cpp
   SpQRStrips.cpp
   StripPacking.cpp
-  QuadMasks.cpp
-  Quantizers.cpp
   UnstructuredMasks.cpp
   WeightView.cpp
 )

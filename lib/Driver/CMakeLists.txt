@@ -4,9 +4,20 @@ add_sparse_opt_mlir_library(SparseOptDriver
   Compile.cpp
   CompileFlags.cpp
   ExportWeights.cpp
+  Floats.cpp
+  HostModel.cpp
+  Layerwise/Blocks.cpp
+  Layerwise/Calibrator.cpp
+  Layerwise/ErrorBudget.cpp
+  Layerwise/Errors.cpp
+  Layerwise/LayerView.cpp
+  Layerwise/Layerwise.cpp
+  Layerwise/WeightSolver.cpp
   Outputs.cpp
   ReplaceWeights.cpp
   Report.cpp
+  ReportPage.cpp
+  Samples.cpp
   SpQRCheckpoint.cpp
   StageRunner.cpp
   WeightFiles.cpp
@@ -22,5 +33,6 @@ add_sparse_opt_mlir_library(SparseOptDriver
   SparseOptONNX
   SparseOptQuantization
   SparseOptRuntime
+  SparseOptSolvers
   SparseOptTransforms
 )

@@ -9,6 +9,8 @@
 #include "Calibration.h"
 #include "ExportWeights.h"
 #include "Files.h"
+#include "Layerwise/Calibrator.h"
+#include "Layerwise/ErrorBudget.h"
 #include "Outputs.h"
 #include "SpQRCheckpoint.h"
 #include "StageRunner.h"
@@ -18,6 +20,7 @@
 #include "sparse-opt/Codegen/GPU/Assemble.h"
 #include "sparse-opt/Codegen/GPU/Passes.h"
 #include "sparse-opt/Conversion/Passes.h"
+#include "sparse-opt/Dialect/ASP/IR/QuantizationOps.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Passes.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Quantization/Passes.h"
 #include "sparse-opt/Runtime/Error.h"
@@ -66,17 +69,44 @@ void asp::checkOptions(const CompileOptions &options) {
                 " for a GPU");
   else if (options.precision)
     checkChoice("--precision", *options.precision, {"f32", "f16", "bf16"});
-  if (!options.prune && (options.method || !options.exclude.empty()))
-    throw Error(options.method ? "--method" : "--exclude", " needs --prune");
   if (options.quantize)
     checkChoice("--quantize", *options.quantize, {"int8", "int4", "fp8"});
-  else if (!options.calibration.empty() || !options.quantizeRules.empty())
-    throw Error(options.calibration.empty() ? "--quantize-rule"
-                                            : "--calibration",
-                " needs --quantize");
+
   if (options.exportSpQR && options.quantize && options.quantize != "spqr")
     throw Error("--export-spqr cannot write layers of --quantize ",
                 *options.quantize);
+  if (options.method)
+    checkChoice("--method", *options.method,
+                {"admm", "mask_1d", "mask_2d_best", "mask_2d_greedy",
+                 "sparsegpt", "wanda"});
+  if (options.permute)
+    checkChoice("--permute", *options.permute, {"on", "off"});
+
+  auto require = [](bool isGiven, const std::string &flag, bool hasOther,
+                    const char *other) {
+    if (isGiven && !hasOther)
+      throw Error(flag, " needs ", other);
+  };
+  bool prunes = options.prune.has_value(),
+       quantizes = options.quantize.has_value(),
+       calibrates = !options.calibration.empty();
+  require(options.method.has_value(), "--method", prunes, "--prune");
+  require(!options.exclude.empty(), "--exclude", prunes, "--prune");
+  require(options.permute.has_value(), "--permute", prunes, "--prune");
+  require(!options.quantizeRules.empty(), "--quantize-rule", quantizes,
+          "--quantize");
+  require(calibrates, "--calibration", prunes || quantizes,
+          "--quantize or --prune");
+  require(isCalibratedMethod(getPruningMethod(options)),
+          "--method " + getPruningMethod(options), calibrates, "--calibration");
+  require(options.calibrationSamples.has_value(), "--calibration-samples",
+          calibrates, "--calibration");
+  require(options.calibrationSamples.has_value(), "--calibration-samples",
+          options.calibrationSamples > 0, "a positive number");
+  require(options.maxError.has_value(), "--max-error", prunes && calibrates,
+          "--prune and --calibration");
+  require(options.maxError.has_value(), "--max-error", options.maxError > 0,
+          "a positive number");
   if (options.exportONNX && !isONNX(options))
     throw Error("--export-onnx needs an ONNX model to start from");
   if (options.exportWeights && options.quantize)
@@ -140,7 +170,9 @@ static void buildPruning(OpPassManager &manager,
   if (options.prune) {
     PrunePassOptions prune;
     prune.pattern = *options.prune;
-    prune.method = options.method.value_or(prune.method);
+    // Calibrated weights keep their zeros, and any others go by magnitude.
+    if (!isCalibratedMethod(getPruningMethod(options)))
+      prune.method = getPruningMethod(options);
     llvm::append_range(prune.exclude, options.exclude);
     manager.addPass(createPrunePass(prune));
   }
@@ -148,17 +180,18 @@ static void buildPruning(OpPassManager &manager,
 }
 
 static LogicalResult quantize(ModuleOp module, StageRunner &stages,
-                              const CompileOptions &options) {
+                              const CompileOptions &options,
+                              const std::optional<Calibrator> &calibrator) {
   QuantizePassOptions quantizing;
   quantizing.type = *options.quantize;
   llvm::append_range(quantizing.rules, options.quantizeRules);
-  if (!options.calibration.empty()) {
+  if (calibrator && !options.calibration.empty()) {
     auto calibrate = [&] {
-      if (!contains<ObserveOp>(module))
+      if (!contains<ObserveOp>(module) && !calibrator->changesWeights())
         emitWarning(
             UnknownLoc::get(module.getContext()),
             "--calibration has no effect, as no activation is quantised");
-      return collectStatistics(module, options.calibration);
+      return collectStatistics(module, calibrator->getSamples());
     };
     if (failed(stages.run("observed",
                           [&](OpPassManager &manager) {
@@ -211,11 +244,48 @@ static LogicalResult writeDeviceCode(ModuleOp module, const Outputs &outputs,
   return success();
 }
 
-static FailureOr<Report> compileIn(MLIRContext &context,
-                                   const CompileOptions &options,
-                                   TrainingHook hook) {
+namespace {
+/// What a compilation is told besides its options.
+struct Job {
+  raw_ostream &diagnostics;
+  TrainingHook hook;
+  bool isTrained;
+  std::optional<ErrorBudget> budget;
+};
+} // namespace
+
+/// Takes a raised module to where its weights have their masks.
+static LogicalResult prune(ModuleOp module, StageRunner &stages,
+                           const CompileOptions &options, const Job &job,
+                           std::optional<Calibrator> &calibrator) {
+  using Goal = Calibrator::Goal;
+  Goal goal = Goal::Compress;
+  if (options.calibration.empty() || job.isTrained)
+    goal = Goal::Measure;
+  else if (job.budget && job.budget->needsSensitivities())
+    goal = Goal::CompressAndRank;
+  if (job.budget)
+    job.budget->exclude(module);
+
+  if ((!options.calibration.empty() || !options.heldOut.empty()) &&
+      failed(calibrator.emplace(module, options, job.diagnostics)
+                 .run(stages, goal)))
+    return failure();
+  if (options.calibration.empty() && !job.isTrained && shouldPermute(options) &&
+      failed(stages.run("permuted", [&](OpPassManager &manager) {
+        buildPermuting(manager, options);
+      })))
+    return failure();
+  return stages.run("pruned", [&](OpPassManager &manager) {
+    buildPruning(manager, options);
+  });
+}
+
+/// Gives nothing, and writes nothing, if the result is over the job's budget.
+static FailureOr<std::optional<Report>>
+compileIn(MLIRContext &context, const CompileOptions &options, Job &job) {
   using Kind = sparse_opt::AtomicOutput::Kind;
-  checkOptions(options);
+  TrainingHook hook = job.hook;
   Outputs outputs(options, hook ? Kind::TrainedFolder : Kind::ModelFolder);
   OwningOpRef<ModuleOp> module = readModel(options, context);
   if (!module ||
@@ -231,14 +301,14 @@ static FailureOr<Report> compileIn(MLIRContext &context,
       (options.weights &&
        failed(readSpQRLayers(*module, stages, *options.weights))))
     return failure();
-  if (failed(stages.run("pruned", [&](OpPassManager &manager) {
-        buildPruning(manager, options);
-      })))
+  std::optional<Calibrator> calibrator;
+  if (failed(prune(*module, stages, options, job, calibrator)))
     return failure();
 
   if (hook && failed(hook(*module, stages, outputs.getModelFolder())))
     return failure();
-  if (options.quantize && failed(quantize(*module, stages, options)))
+  if (options.quantize &&
+      failed(quantize(*module, stages, options, calibrator)))
     return failure();
   auto entryPoints = describeEntryPoints(*module);
   if (failed(entryPoints))
@@ -266,6 +336,18 @@ static FailureOr<Report> compileIn(MLIRContext &context,
   if (targetsGPU(options) && !options.precision)
     checkGPUPrecision(*module, options);
 
+  // Errors are measured on this machine's processor, whatever the target.
+  bool measures = calibrator && calibrator->measuresOutputs();
+  std::optional<sparse_opt::Model> measured;
+  if (measures && targetsGPU(options)) {
+    OwningOpRef<ModuleOp> copy = module->clone();
+    measured = compileForHost(*copy, options.precision == "tf32"
+                                         ? ""
+                                         : options.precision.value_or(""));
+    if (!measured)
+      return failure();
+  }
+
   if (failed(stages.run("lowered", [&](OpPassManager &manager) {
         buildLowering(manager, options);
       })))
@@ -284,10 +366,18 @@ static FailureOr<Report> compileIn(MLIRContext &context,
 
   Report report = Report::collect(*module);
   report.unfolded = std::move(unfolded);
+  if (measures && !measured)
+    measured.emplace(outputs.getModelFolder());
+  if (calibrator)
+    calibrator->complete(report, measured ? &*measured : nullptr);
+  if (job.budget && !job.budget->accept(report, job.diagnostics))
+    return std::optional<Report>();
+  writeFile(outputs.getModelFolder() / kReportPage,
+            [&](llvm::raw_ostream &os) { report.printHTML(os); });
   writeFile(outputs.getModelFolder() / kReportFile,
             [&](llvm::raw_ostream &os) { report.printJSON(os); });
   outputs.commit();
-  return report;
+  return std::optional(report);
 }
 
 static void printDiagnostic(const Diagnostic &diagnostic,
@@ -318,14 +408,8 @@ static void printDiagnostic(const Diagnostic &diagnostic,
     printDiagnostic(note, os);
 }
 
-FailureOr<Report> asp::compile(const CompileOptions &options,
-                               llvm::raw_ostream &diagnostics) {
-  return compile(options, diagnostics, /*hook=*/nullptr);
-}
-
-FailureOr<Report> asp::compile(const CompileOptions &options,
-                               llvm::raw_ostream &diagnostics,
-                               TrainingHook hook) {
+static FailureOr<std::optional<Report>> attempt(CompileOptions options,
+                                                Job &job) {
   DialectRegistry registry;
   registerAllDialects(registry);
   registerAllExtensions(registry);
@@ -334,12 +418,35 @@ FailureOr<Report> asp::compile(const CompileOptions &options,
   MLIRContext context(registry);
   context.printOpOnDiagnostic(false);
   ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
-    printDiagnostic(diagnostic, diagnostics);
+    printDiagnostic(diagnostic, job.diagnostics);
   });
 
   try {
-    return compileIn(context, options, hook);
+    checkOptions(options);
+    if (job.budget && job.budget->leavesNothingToPrune())
+      options.prune.reset();
+    return compileIn(context, options, job);
   } catch (const std::runtime_error &error) {
     return emitError(UnknownLoc::get(&context), error.what());
+  }
+}
+
+FailureOr<Report> asp::compile(const CompileOptions &options,
+                               llvm::raw_ostream &diagnostics) {
+  return compile(options, diagnostics, /*hook=*/nullptr);
+}
+
+FailureOr<Report> asp::compile(const CompileOptions &options,
+                               llvm::raw_ostream &diagnostics,
+                               TrainingHook hook, bool isTrained) {
+  Job job = {diagnostics, hook, isTrained};
+  if (options.maxError)
+    job.budget.emplace(*options.maxError);
+  while (true) {
+    FailureOr<std::optional<Report>> result = attempt(options, job);
+    if (failed(result))
+      return failure();
+    if (std::optional<Report> &report = *result)
+      return std::move(*report);
   }
 }

@@ -18,7 +18,10 @@ std::vector<Flag> asp::listFlags(CompileOptions &options) {
        /*isRequired=*/true},
       {"prune", "N:M", &options.prune, "Keep N of every M weights"},
       {"method", "name", &options.method,
-       "How to prune: mask_1d (default), mask_2d_greedy or mask_2d_best"},
+       "How to prune: mask_1d (default), mask_2d_greedy or mask_2d_best; with "
+       "calibration also admm (default), sparsegpt or wanda"},
+      {"permute", "on|off", &options.permute,
+       "Reorder channels so that pruning loses less (default: on for admm)"},
       {"exclude", "glob", &options.exclude,
        "Do not prune weights with such a name (repeatable)"},
       {"quantize", "type", &options.quantize,
@@ -26,7 +29,16 @@ std::vector<Flag> asp::listFlags(CompileOptions &options) {
       {"quantize-rule", "selector=activations/weights", &options.quantizeRules,
        "Choose the observers of some layers (repeatable)"},
       {"calibration", "file", &options.calibration,
-       "Sample inputs, from which scales are found (repeatable)"},
+       "Sample inputs, from which masks, weights and scales are found "
+       "(repeatable)"},
+      {"calibration-samples", "n", &options.calibrationSamples,
+       "Take at most n of those samples, evenly spaced"},
+      {"held-out", "file", &options.heldOut,
+       "Sample inputs to measure errors on (repeatable; default: some of the "
+       "calibration samples)"},
+      {"max-error", "x", &options.maxError,
+       "Keep the most sensitive layers dense until the output error is at most "
+       "x"},
       {"precision", "type", &options.precision,
        "The operand type of matrix products: f32, f16, bf16 or (on a GPU) "
        "tf32"},

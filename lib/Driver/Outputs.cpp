@@ -26,10 +26,10 @@ static std::optional<fs::path> findInside(const fs::path &path,
 }
 
 static bool isModelFile(const fs::path &name) {
-  return llvm::is_contained<fs::path>({kManifestFile, kLibraryFile,
-                                       kWeightsFile, kCubinFile, kPtxFile,
-                                       kCheckpointFile, kReportFile},
-                                      name);
+  return llvm::is_contained<fs::path>(
+      {kManifestFile, kLibraryFile, kWeightsFile, kCubinFile, kPtxFile,
+       kCheckpointFile, kReportFile, kReportPage},
+      name);
 }
 
 static const std::string &requirePath(const char *flag,
@@ -51,6 +51,9 @@ Outputs::Outputs(const CompileOptions &options, AtomicOutput::Kind kind)
   for (const auto &input : {std::optional(options.model), options.weights})
     if (input)
       requireOutside(*input, options.outputFolder);
+  for (const std::string &input :
+       llvm::concat<const std::string>(options.calibration, options.heldOut))
+    requireOutside(input, options.outputFolder);
 
   // The model's folder is replaced whole, so what goes into it is staged there.
   auto stage = [&](const char *flag,

@@ -13,6 +13,7 @@
 namespace mlir::asp {
 
 inline constexpr char kReportFile[] = "report.json";
+inline constexpr char kReportPage[] = "report.html";
 
 /// Throws if replacing the output `folder` would destroy `input`.
 void requireOutside(const std::string &input, const std::string &folder);

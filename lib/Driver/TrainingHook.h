@@ -20,8 +20,11 @@ void checkOptions(const CompileOptions &options);
 using TrainingHook = function_ref<LogicalResult(
     ModuleOp module, StageRunner &stages, const std::filesystem::path &folder)>;
 
+/// With `isTrained`, the hook brings the final weights, so calibration has none
+/// to find.
 FailureOr<Report> compile(const CompileOptions &options,
-                          llvm::raw_ostream &diagnostics, TrainingHook hook);
+                          llvm::raw_ostream &diagnostics, TrainingHook hook,
+                          bool isTrained = false);
 
 } // namespace mlir::asp
 

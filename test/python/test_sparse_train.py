@@ -98,7 +98,7 @@ def test_squared_errors(loss, problem):
     problem.data = {"x": problem.data["x"]}
     if loss == "mse":
         problem.data["labels"] = labels
-    _, checkpoint = problem.train(*SGD, loss=loss)
+    _, checkpoint = problem.train(*SGD, "--method=mask_1d", loss=loss)
 
     def gradients(w, batch):
         wanted = batch["labels"]

@@ -86,7 +86,7 @@ class Wrapper(torch.nn.Module):
         return result.logits, *(t for x in layers for t in (x.keys, x.values))
 
 
-def make_examples(model: Any) -> Examples:
+def make_examples(model: Any, has_cache: bool) -> Examples:
     config = model.config
     if model.main_input_name == "pixel_values":
         size = getattr(config, "image_size", None)
@@ -96,7 +96,7 @@ def make_examples(model: Any) -> Examples:
     ids, axes = torch.randint(3, 90, (2, 5)), {0: "batch", 1: "sequence"}
     mask = torch.ones(2, 8, dtype=torch.long)
     mask[1, 1] = 0
-    if not model.can_generate():
+    if not (has_cache and model.can_generate()):
         return {"input_ids": (ids, axes), "attention_mask": (mask[:, :5], axes)}
     examples = {
         "input_ids": (ids, axes),
@@ -115,9 +115,10 @@ def make_examples(model: Any) -> Examples:
 def export(label: str, path: Path) -> None:
     """Writes a model to `path`, and a description of its inputs beside it."""
     name, exporter, blocks = label.split(".")
+    has_cache, name = not name.startswith("uncached-"), name.removeprefix("uncached-")
     torch.manual_seed(0)
     model = create(name, None if blocks == "all" else int(blocks)).eval()
-    examples = make_examples(model)
+    examples = make_examples(model, has_cache)
     axes = {key: dynamic for key, (_, dynamic) in examples.items()}
     caches = [key.replace("past", "present") for key in examples if "past" in key]
     options: dict[str, Any]

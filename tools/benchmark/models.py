@@ -62,7 +62,8 @@ def get_model(
     `name` is a key of REPOSITORIES. With `tiny-` before it, the model has two
     narrow blocks and random weights. `blocks` keeps a transformer's first blocks.
     The result is `output`. A decoder also takes `past.N.key` and `past.N.value`,
-    and gives `present.N.key` and `present.N.value`.
+    and gives `present.N.key` and `present.N.value`, unless its name starts with
+    `uncached-`.
     """
     label = get_label(name, exporter, blocks)
     export_missing(label)

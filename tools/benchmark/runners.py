@@ -93,9 +93,10 @@ def compile_model(model: Path, folder: Path, *flags: str | Path) -> Compiled:
     return Compiled(["sparse-run", compiled], [*PEER, model], report, seconds)
 
 
-def compile_pruned(model: Path, folder: Path) -> Compiled:
+def compile_pruned(model: Path, folder: Path, *flags: str | Path) -> Compiled:
     exported = folder / "pruned.onnx"
-    compiled = compile_model(model, folder, "--prune", "2:4", "--export-onnx", exported)
+    flags = ("--prune", "2:4", "--export-onnx", exported, *flags)
+    compiled = compile_model(model, folder, *flags)
     return replace(compiled, peer=[*PEER, exported])
 
 

@@ -1,4 +1,4 @@
-"""Prunes MiniLM to 2:4, compiles it and embeds a few sentences."""
+"""Prunes MiniLM to 2:4 with calibration, compiles it and searches sentences."""
 
 import argparse
 import os
@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 from safetensors.numpy import save_file
 from tokenizers import Padding, Tokenizer, Truncation
 
+from benchmark.corpora import read_texts
 from benchmark.runners import PEER, Tensors, compare, compile_pruned, run
 from benchmark.workloads import MINILM, fetch_minilm
 
 FOLDER = Path(__file__).resolve().parents[2] / "build" / "demo"
 MAX_TOKENS = 512
+NUM_SAMPLES, SAMPLE_TOKENS = 384, 40
 SENTENCES = [
     "A man is playing a guitar on the stage.",
     "Someone performs music in front of a crowd.",
@@ -26,10 +28,10 @@ SENTENCES = [
 Embeddings = NDArray[np.float64]
 
 
-def tokenize(sentences: list[str]) -> Tensors:
+def tokenize(sentences: list[str], limit: int = MAX_TOKENS) -> Tensors:
     tokenizer = Tokenizer.from_file(str(fetch_minilm("tokenizer.json")))
     batch = tokenizer.compile().encode_batch(
-        sentences, padding=Padding(), truncation=Truncation(MAX_TOKENS)
+        sentences, padding=Padding(), truncation=Truncation(limit)
     )
     return {
         "input_ids": np.array([row.ids for row in batch], np.int64),
@@ -62,9 +64,8 @@ def print_drift(sentences: list[str], original: Embeddings, pruned: Embeddings) 
     kept = sum(a == b for a, b in zip(before, after, strict=True))
     print(
         f"\nThe mean cosine is {cosines.mean():.3f}, where 1 means unchanged, and"
-        f" {kept} of {len(sentences)} sentences keep\ntheir nearest neighbour. This"
-        " pruning goes by magnitude alone, with no\ncalibration or fine-tuning:"
-        " measure it on your own task before you rely on it."
+        f" {kept} of {len(sentences)} sentences keep\ntheir nearest neighbour."
+        " `sparse-train --loss distill` recovers more."
     )
 
 
@@ -78,9 +79,12 @@ def main() -> None:
     print(f"== Fetching {MINILM}")
     source, inputs = fetch_minilm("onnx/model.onnx"), tokenize(sentences)
 
-    print("\n== sparse-compile model.onnx --prune 2:4")
+    print("\n== sparse-compile model.onnx --prune 2:4 --calibration samples")
     FOLDER.mkdir(parents=True, exist_ok=True)
-    model = compile_pruned(source, FOLDER)
+    texts = [text for text in read_texts("training") if len(text.split()) >= 20]
+    samples = FOLDER / "samples.safetensors"
+    save_file(tokenize(texts[:NUM_SAMPLES], SAMPLE_TOKENS), samples)
+    model = compile_pruned(source, FOLDER, "--calibration", samples)
     print(f"{model.report}Compiling took {model.seconds:.1f} s.")
 
     batch, length = inputs["input_ids"].shape
@@ -99,6 +103,7 @@ def main() -> None:
     save_file(inputs, FOLDER / "inputs.safetensors")
     folder = os.path.relpath(FOLDER)
     print(
+        f"\nThe report is also at {folder}/compiled/report.html."
         f"\nTo run it again:\n  {os.path.relpath(FOLDER.parent / 'bin')}/sparse-run"
         f" {folder}/compiled --input {folder}/inputs.safetensors \\\n"
         f"    --output {folder}/outputs.safetensors --repeat 100"

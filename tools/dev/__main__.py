@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import packages
 from .build import build, refresh_docs
-from .common import BUILD, PYTHON, DevError, prepend_to_path, run, say
+from .common import BUILD, LLMCOMPRESSOR, PYTHON, DevError, prepend_to_path, run, say
 from .lint import lint
 from .suites import run_all
 
@@ -17,6 +17,7 @@ PROGRAMS = {
     "bench": "benchmark",
     "bench-calls": "benchmark.calls",
     "bench-compile": "benchmark.compiling",
+    "bench-accuracy": "benchmark.accuracy",
     "bench-masks": "benchmark.masks",
     "bench-passes": "benchmark.passes",
     "bench-training": "benchmark.training",
@@ -36,6 +37,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("bench", add_help=False, help="time compiled models beside ONNX Runtime")
     add("bench-calls", add_help=False, help="time calls through C and Python")
     add("bench-compile", add_help=False, help="time compiling and loading")
+    add("bench-accuracy", add_help=False, help="score the pruning methods")
     add("bench-masks", add_help=False, help="time mask methods beside Paddle")
     add("bench-passes", add_help=False, help="time every pass on a large module")
     add("bench-training", add_help=False, help="time steps beside PyTorch and Paddle")
@@ -57,6 +59,11 @@ def run_program(package: str, arguments: list[str]) -> None:
     if not {"-h", "--help", "--list"} & set(arguments):
         if package.startswith("benchmark"):
             packages.install_peers()
+        if package == "benchmark.accuracy":
+            packages.install("llmcompressor", dependencies=False, apart=LLMCOMPRESSOR)
+            packages.install_system("opencv-doc")
+        if package in ("demo", "benchmark.accuracy"):
+            packages.install_system("fortunes", "wordnet-base")
         if package == "demo.fashion_mnist":
             packages.install_system("dataset-fashion-mnist")
         offer_cuda_tools()

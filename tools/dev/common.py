@@ -10,6 +10,7 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 # transformers needs an older tokenizers than the demo, so the two live apart.
 TRANSFORMERS = VENV / "transformers"
+LLMCOMPRESSOR = VENV / "llmcompressor"
 NUM_JOBS = len(os.sched_getaffinity(0))
 
 

@@ -28,6 +28,13 @@ struct CompileOptions {
   std::vector<std::string> quantizeRules;
   /// Safetensors files.
   std::vector<std::string> calibration;
+  /// The most samples to take of those.
+  std::optional<int> calibrationSamples;
+  /// Safetensors files to measure errors on.
+  std::vector<std::string> heldOut;
+  std::optional<double> maxError;
+  /// "on" or "off".
+  std::optional<std::string> permute;
   std::optional<std::string> precision;
   std::optional<std::string> weights;
   std::optional<std::string> exportONNX;

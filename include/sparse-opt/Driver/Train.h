@@ -17,9 +17,11 @@ struct TrainOptions {
   std::string data;
   std::optional<std::string> validation;
   std::string loss;
-  double temperature = 0;
+  /// The model to distil from, if not the one that is trained.
+  std::optional<std::string> teacher;
+  std::optional<double> temperature;
   std::string optimizer = "adamw";
-  double learningRate = 1e-3;
+  std::optional<double> learningRate;
   double momentum = 0.9;
   double weightDecay = 0;
   std::vector<std::string> noDecay;

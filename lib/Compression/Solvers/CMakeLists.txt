@@ -5,7 +5,9 @@ export_sparse_opt_dependency(BLAS)
 
 add_sparse_opt_library(SparseOptSolvers
   ErrorFeedback.cpp
+  MaskSearch.cpp
   Matrix.cpp
+  Pruners.cpp
   SpQRFeedback.cpp
 
   LINK_LIBS

@@ -1,11 +1,11 @@
 add_sparse_opt_mlir_library(SparseOptTrainingDriver
   Checkpoint.cpp
   Dataset.cpp
-  Floats.cpp
   Learner.cpp
   MaskSchedule.cpp
   Program.cpp
   ProgressBar.cpp
+  Recovery.cpp
   Train.cpp
   TrainFlags.cpp
 

@@ -6,7 +6,7 @@
 
 #include "Checkpoint.h"
 
-#include "Floats.h"
+#include "../Floats.h"
 #include "sparse-opt/Runtime/AtomicOutput.h"
 #include "sparse-opt/Runtime/Error.h"
 

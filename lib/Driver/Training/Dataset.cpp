@@ -6,7 +6,7 @@
 
 #include "Dataset.h"
 
-#include "Floats.h"
+#include "../Floats.h"
 #include "sparse-opt/Runtime/Error.h"
 
 #include "llvm/ADT/STLExtras.h"

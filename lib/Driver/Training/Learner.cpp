@@ -6,8 +6,8 @@
 
 #include "Learner.h"
 
+#include "../Floats.h"
 #include "Checkpoint.h"
-#include "Floats.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Training/Passes.h"
 #include "sparse-opt/Runtime/Error.h"
 
@@ -21,8 +21,7 @@ static constexpr char kTeacher[] = "teacher";
 Learner::Learner(const TrainingProgram &program, const TrainOptions &options,
                  const Ranks &ranks)
     : program(program), options(options), ranks(ranks),
-      context(program.model, options.numThreads),
-      learningRate(float(options.learningRate)) {
+      context(program.model, options.numThreads) {
   if (program.teacher)
     teacher.emplace(*program.teacher, options.numThreads);
 }
@@ -47,7 +46,10 @@ int64_t Learner::getStepsTaken() {
 }
 
 const TensorView &Learner::getOutput(const Results &from) const {
-  return from.getTensors().at(getEntryPoint(kModelEntry).outputs.front().name);
+  const std::string &name = getEntryPoint(kModelEntry).outputs.front().name;
+  if (!from.getTensors().contains(name))
+    throw Error("the teacher has no output '", name, "'");
+  return from.getTensors().at(name);
 }
 
 TensorMap Learner::addTeacher(TensorMap batch) {

@@ -27,6 +27,7 @@ public:
   std::vector<sparse_opt::Manifest::Input> getDataInputs() const;
   int64_t getStepsTaken();
 
+  void setRate(double rate) { learningRate = float(rate); }
   /// Takes a step together with the other ranks, and returns the loss over all
   /// of `samples`.
   float step(sparse_opt::Dataset &data, std::span<const int64_t> samples);
@@ -63,7 +64,7 @@ private:
   sparse_opt::ExecutionContext context;
   std::optional<sparse_opt::ExecutionContext> teacher;
   sparse_opt::Results results, teacherResults, updateResults;
-  float learningRate;
+  float learningRate = 0;
   std::vector<float> message;
   std::map<std::string, Gradient> gradients;
   std::pair<int64_t, int64_t> traffic;

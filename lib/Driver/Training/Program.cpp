@@ -7,15 +7,14 @@
 #include "Program.h"
 
 #include "../Files.h"
+#include "../Layerwise/Calibrator.h"
 #include "../Outputs.h"
 #include "../TrainingHook.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Dialect/ASP/Transforms/PruningRegistry.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Quantization/Passes.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Training/Passes.h"
 #include "sparse-opt/Runtime/Error.h"
-
-#include "llvm/ADT/ScopeExit.h"
-#include "llvm/Support/FileSystem.h"
 
 #include <deque>
 
@@ -33,14 +32,16 @@ static bool simulatesQuantization(const CompileOptions &options) {
 }
 
 static void buildTraining(OpPassManager &manager, const TrainOptions &options,
-                          bool split) {
+                          const std::optional<Recovery> &recovery, bool split) {
   bool simulates = simulatesQuantization(options.compile);
   if (simulates)
     manager.addPass(createInsertFakeQuantPass());
   AppendBackwardPassOptions backward;
   backward.loss = options.loss;
-  backward.temperature = options.temperature;
-  llvm::append_range(backward.freeze, options.freeze);
+  backward.temperature =
+      recovery ? recovery->temperature : options.temperature.value_or(0);
+  llvm::append_range(backward.freeze,
+                     recovery ? recovery->freeze : options.freeze);
   manager.addPass(createAppendBackwardPass(backward));
   if (simulates)
     manager.addPass(createHoldScalesPass());
@@ -79,21 +80,31 @@ static FailureOr<Report> compileAgain(const CompileOptions &options,
                                       TrainingHook hook) {
   std::string messages;
   llvm::raw_string_ostream os(messages);
-  FailureOr<Report> report = compile(options, os, hook);
+  FailureOr<Report> report = compile(options, os, hook, /*isTrained=*/true);
   if (failed(report))
     diagnostics << messages;
   return report;
+}
+
+/// The trained model takes its weights and masks from the checkpoint, so it is
+/// pruned in the quickest way.
+static CompileOptions getFinalOptions(CompileOptions options) {
+  if (options.prune && isCalibratedMethod(getPruningMethod(options)))
+    options.method = PrunePassOptions().method;
+  if (options.prune && options.calibration.empty())
+    options.calibrationSamples.reset();
+  return options;
 }
 
 /// Where to keep the IR of the training program, if that is wanted outside the
 /// output folder. Throws if the results of training could not be written.
 static std::optional<std::string> checkOutputs(const TrainOptions &options) {
   const CompileOptions &last = options.compile;
-  for (const auto &input :
-       {std::optional(options.data), options.validation, options.schedule})
+  for (const auto &input : {std::optional(options.data), options.validation,
+                            options.schedule, options.teacher})
     if (input)
       requireOutside(*input, last.outputFolder);
-  checkOptions(last);
+  checkOptions(getFinalOptions(last));
   if (last.quantize &&
       !llvm::is_contained({"int8", "int4", "fp8"}, StringRef(*last.quantize)))
     throw Error("--quantize cannot be '", *last.quantize,
@@ -107,58 +118,70 @@ static std::optional<std::string> checkOutputs(const TrainOptions &options) {
 FailureOr<TrainingProgram>
 asp::compileForTraining(const TrainOptions &options, bool split,
                         llvm::raw_ostream &diagnostics) {
-  CompileOptions student = options.compile;
+  CompileOptions student = getStudentOptions(options);
   student.keepIR = checkOutputs(options);
   student.exportONNX.reset();
   student.exportWeights.reset();
   // Only the trained model gets real codes.
   student.quantize.reset();
   student.quantizeRules.clear();
-  student.calibration.clear();
 
   // A loaded model outlives its files.
-  SmallString<128> scratch;
-  if (std::error_code error =
-          llvm::sys::fs::createUniqueDirectory("sparse-train", scratch))
-    throw Error("cannot create a temporary folder: ", error.message());
-  llvm::scope_exit removeScratch(
-      [&] { (void)llvm::sys::fs::remove_directories(scratch); });
-  student.outputFolder = (scratch + "/student").str();
-  if (failed(compile(
-          student, diagnostics,
-          [&](ModuleOp module, StageRunner &stages, const fs::path &folder) {
-            if (failed(stages.run("training", [&](OpPassManager &manager) {
-                  buildTraining(manager, options, split);
-                })))
-              return failure();
-            writeConstants(module, folder / kConstantsFile);
-            return success();
-          })))
+  ScratchFolder scratch;
+  student.outputFolder = scratch.getPath() / "student";
+  std::optional<Recovery> recovery;
+  FailureOr<Report> report = compile(
+      student, diagnostics,
+      [&](ModuleOp module, StageRunner &stages, const fs::path &folder) {
+        recovery = Recovery::plan(module, options, student);
+        if (failed(stages.run("training", [&](OpPassManager &manager) {
+              buildTraining(manager, options, recovery, split);
+            })))
+          return failure();
+        writeConstants(module, folder / kConstantsFile);
+        return success();
+      });
+  if (failed(report))
     return failure();
   sparse_opt::ModelOptions loading = {options.emulate};
   TrainingProgram program = {
       sparse_opt::Model(student.outputFolder, loading),
       sparse_opt::SafetensorsFile(fs::path(student.outputFolder) /
-                                  kConstantsFile)};
+                                  kConstantsFile),
+      /*teacher=*/std::nullopt, recovery, *report};
   if (options.loss != "distill")
     return program;
 
-  CompileOptions teacher = {.model = student.model,
-                            .outputFolder = (scratch + "/teacher").str(),
+  CompileOptions teacher = {.model = options.teacher.value_or(student.model),
+                            .outputFolder = scratch.getPath() / "teacher",
                             .target = student.target,
                             .precision = student.precision,
-                            .weights = student.weights};
+                            .weights = options.teacher ? std::nullopt
+                                                       : student.weights};
   if (failed(compileAgain(teacher, diagnostics, /*hook=*/nullptr)))
     return failure();
   program.teacher.emplace(teacher.outputFolder, loading);
   return program;
 }
 
+/// Makes the report say how the masks were really found.
+static void recordMethods(ModuleOp module, const Report &start) {
+  SymbolTable symbols(module);
+  for (const Report::Layer &layer : start.layers) {
+    auto param = symbols.lookup<ParamOp>(layer.name);
+    if (param && isCalibratedMethod(layer.method))
+      param.setMethod(layer.method);
+    if (param && layer.isPermuted)
+      param->setAttr(kPermutedAttr, UnitAttr::get(module.getContext()));
+  }
+}
+
 FailureOr<Report> asp::compileTrained(const CompileOptions &options,
                                       const fs::path &checkpoint,
+                                      const Report &start,
                                       llvm::raw_ostream &diagnostics) {
   bool simulates = simulatesQuantization(options);
-  CompileOptions last = options;
+  CompileOptions last = getFinalOptions(options);
   if (simulates)
     last.quantize.reset();
   return compileAgain(
@@ -190,6 +213,7 @@ FailureOr<Report> asp::compileTrained(const CompileOptions &options,
               }));
           file.evict(found->second);
         }
+        recordMethods(module, start);
         std::error_code cannotLink;
         fs::create_hard_link(checkpoint, folder / sparse_opt::kCheckpointFile,
                              cannotLink);

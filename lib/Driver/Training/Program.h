@@ -7,7 +7,7 @@
 #ifndef SPARSE_OPT_LIB_DRIVER_TRAINING_PROGRAM_H
 #define SPARSE_OPT_LIB_DRIVER_TRAINING_PROGRAM_H
 
-#include "sparse-opt/Driver/Train.h"
+#include "Recovery.h"
 #include "sparse-opt/Runtime/Model.h"
 #include "sparse-opt/Runtime/Safetensors.h"
 
@@ -20,6 +20,9 @@ struct TrainingProgram {
   sparse_opt::SafetensorsFile constants;
   /// For distillation: the model as it was before pruning.
   std::optional<sparse_opt::Model> teacher;
+  std::optional<Recovery> recovery;
+  /// How the model was pruned.
+  Report report;
 };
 
 /// With `split`, the gradients and the update are separate entry points.
@@ -28,9 +31,10 @@ FailureOr<TrainingProgram> compileForTraining(const TrainOptions &options,
                                               llvm::raw_ostream &diagnostics);
 
 /// Compiles the model with the weights of `checkpoint` into the output folder,
-/// which keeps that file.
+/// which keeps that file. `start` is the report of the training program.
 FailureOr<Report> compileTrained(const CompileOptions &options,
                                  const std::filesystem::path &checkpoint,
+                                 const Report &start,
                                  llvm::raw_ostream &diagnostics);
 
 } // namespace mlir::asp

@@ -30,17 +30,26 @@ using namespace sparse_opt;
 namespace fs = std::filesystem;
 
 static void checkOptions(const TrainOptions &options) {
-  for (auto [flag, value] : {std::pair("--lr", options.learningRate),
-                             {"--momentum", options.momentum},
-                             {"--weight-decay", options.weightDecay},
-                             {"--clip-norm", options.clipNorm},
-                             {"--clip-value", options.clipValue}})
+  for (auto [flag, value] :
+       {std::pair("--lr", options.learningRate.value_or(0)),
+        {"--momentum", options.momentum},
+        {"--weight-decay", options.weightDecay},
+        {"--clip-norm", options.clipNorm},
+        {"--clip-value", options.clipValue}})
     if (value < 0 || !std::isfinite(float(value)))
       throw Error(flag, " must be finite and not negative, but is ", value);
   for (auto [flag, value] : {std::pair("--batch-size", options.batchSize),
                              {"--epochs", options.epochs}})
     if (value && *value < 1)
       throw Error(flag, " must be at least 1, but is ", *value);
+  if (options.teacher && options.loss != "distill")
+    throw Error("--teacher needs --loss distill");
+  if (options.teacher && !options.compile.heldOut.empty())
+    throw Error("--held-out compares with the model that is trained, not with "
+                "--teacher; use --validation");
+  if (options.compile.maxError)
+    throw Error("--max-error is for sparse-compile; --exclude the layers that "
+                "it keeps dense");
   if (options.emulate && options.compile.target == "cpu")
     throw Error("--emulate runs GPU code, so it needs a GPU --target");
 }
@@ -62,8 +71,9 @@ public:
   TrainingLoop(const TrainingProgram &program, const TrainOptions &options,
                const Ranks &ranks, const std::optional<MaskSchedule> &schedule,
                raw_ostream &log, raw_ostream &progress)
-      : options(options), ranks(ranks), schedule(schedule), log(log),
-        progress(progress), learner(program, options, ranks),
+      : options(options), ranks(ranks), schedule(schedule),
+        recovery(program.recovery), log(log), progress(progress),
+        learner(program, options, ranks),
         fixedBatch(getFixedBatch(learner.getDataInputs())),
         data(options.data, learner.getDataInputs()),
         validation(options.validation.value_or(options.data),
@@ -74,15 +84,12 @@ public:
             schedule ? schedule->getPhases().back().lastEpoch : 1)),
         checkpoint(fs::path(options.compile.outputFolder) / kCheckpointFile,
                    program.model, learner.getContext(), program.constants,
-                   {{"batch_size", std::to_string(batchSize)},
-                    {"number_of_samples", std::to_string(data.getNumSamples())},
-                    {"optimizer", options.optimizer},
-                    {"seed", options.shuffle ? std::to_string(options.seed)
-                                             : "none"}}) {}
+                   listSettings()) {}
 
   void run();
 
 private:
+  Checkpoint::Settings listSettings() const;
   int64_t chooseBatchSize() const;
   int64_t countBatches(int64_t numSamples, int64_t size) const;
   void resume();
@@ -95,6 +102,7 @@ private:
   const TrainOptions &options;
   const Ranks &ranks;
   const std::optional<MaskSchedule> &schedule;
+  const std::optional<Recovery> &recovery;
   raw_ostream &log, &progress;
   Learner learner;
   std::optional<int64_t> fixedBatch;
@@ -105,9 +113,20 @@ private:
 };
 } // namespace
 
+Checkpoint::Settings TrainingLoop::listSettings() const {
+  Checkpoint::Settings settings = {
+      {"batch_size", std::to_string(batchSize)},
+      {"number_of_samples", std::to_string(data.getNumSamples())},
+      {"optimizer", options.optimizer},
+      {"seed", options.shuffle ? std::to_string(options.seed) : "none"}};
+  if (recovery)
+    settings[Recovery::kSetting] = "on";
+  return settings;
+}
+
 int64_t TrainingLoop::chooseBatchSize() const {
   if (!fixedBatch)
-    return options.batchSize.value_or(32);
+    return options.batchSize.value_or(recovery ? Recovery::kBatchSize : 32);
   int64_t size = *fixedBatch * ranks.getCount();
   if (options.batchSize.value_or(size) != size)
     throw Error("the model takes exactly ", *fixedBatch,
@@ -151,6 +170,10 @@ void TrainingLoop::run() {
     resume();
   if (!ranks.agree(stepsTaken) || !ranks.agree(data.getNumSamples()))
     throw Error("the ranks do not all see the same data and checkpoint");
+  if (recovery)
+    log << "recovering: matching "
+        << (recovery->temperature != 0 ? "distributions" : "outputs")
+        << llvm::format(", at a rate of up to %.2g\n", recovery->peakRate);
   // Unfit validation data should not show only after an epoch.
   if (options.validation)
     evaluate(fixedBatch.value_or(1));
@@ -171,6 +194,10 @@ void TrainingLoop::startPhase(int64_t epoch) {
 }
 
 float TrainingLoop::takeStep(std::span<const int64_t> samples) {
+  constexpr double kUsualRate = 1e-3;
+  learner.setRate(recovery
+                      ? recovery->getRate(stepsTaken, numEpochs * stepsPerEpoch)
+                      : options.learningRate.value_or(kUsualRate));
   float loss = learner.step(data, samples);
   ++stepsTaken;
   if (std::isfinite(loss))
@@ -228,12 +255,12 @@ void TrainingLoop::runEpoch(int64_t epoch) {
   bar.reset();
 
   // Without validation data, a part of the training data stands in.
-  constexpr int64_t kStandInSamples = 1024;
+  int64_t numStandIns = recovery ? 64 : 1024;
   double metric =
       !ranks.isFirst()
           ? 0
           : evaluate(options.validation ? INT64_MAX
-                                        : std::max(kStandInSamples, batchSize));
+                                        : std::max(numStandIns, batchSize));
   save();
   log << title << llvm::format(": loss %.6g, ", sum / count)
       << (options.validation ? "validation " : "training ")
@@ -259,11 +286,13 @@ static LogicalResult trainOrThrow(TrainOptions options, raw_ostream &log,
     options.compile.keepIR.reset();
 
   // The training program is gone before the last compilation needs memory.
+  Report start;
   {
     FailureOr<TrainingProgram> program =
         compileForTraining(options, ranks.getCount() > 1, diagnostics);
     if (failed(program))
       return failure();
+    start = program->report;
     TrainingLoop(*program, options, ranks, schedule,
                  ranks.isFirst() ? log : llvm::nulls(),
                  ranks.isFirst() ? diagnostics : llvm::nulls())
@@ -275,7 +304,7 @@ static LogicalResult trainOrThrow(TrainOptions options, raw_ostream &log,
 
   FailureOr<Report> report = compileTrained(
       options.compile, fs::path(options.compile.outputFolder) / kCheckpointFile,
-      diagnostics);
+      start, diagnostics);
   if (succeeded(report))
     report->printTable(log);
   return report;

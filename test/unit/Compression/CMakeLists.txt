@@ -10,6 +10,7 @@ add_sparse_opt_unittest(CompressionTests
 
 add_sparse_opt_unittest(SolverTests
   ErrorFeedbackTest.cpp
+  PrunersTest.cpp
   SpQRTest.cpp
 
   LINK_LIBS

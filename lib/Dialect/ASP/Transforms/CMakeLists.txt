@@ -3,6 +3,7 @@ add_sparse_opt_mlir_library(SparseOptTransforms
   CheckPatterns.cpp
   DetectPatterns.cpp
   Exclude.cpp
+  PermuteChannels.cpp
   Prune.cpp
   PruningRegistry.cpp
   Scalar.cpp

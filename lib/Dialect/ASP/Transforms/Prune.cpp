@@ -39,8 +39,6 @@ private:
   FailureOr<Recipe> getRecipe(StringRef name);
   LogicalResult addLayerWeights(SmallVectorImpl<Weight> &weights,
                                 SymbolTableCollection &symbols);
-  std::optional<std::string> findReasonToSkip(Weight &weight,
-                                              const ParamMatches &exclusions);
   LogicalResult prune(Weight &weight, const Recipe &recipe, SymbolTable &table);
   /// Starts an error that does not print the whole module.
   InFlightDiagnostic emitError() {
@@ -128,13 +126,14 @@ static bool usesOwnMask(Weight &weight) {
   });
 }
 
-std::optional<std::string>
-PrunePass::findReasonToSkip(Weight &weight, const ParamMatches &exclusions) {
+static std::optional<std::string>
+findReasonToSkip(Weight &weight, PatternAttr pattern,
+                 const ParamMatches &exclusions, bool tied) {
   if (auto entry = exclusions.find(weight.param); entry != exclusions.end())
     return llvm::formatv("it is excluded by '{0}'", entry->second);
   if (weight.param->hasAttr(kExcludeAttr))
     return llvm::formatv("it has the attribute '{0}'", kExcludeAttr);
-  if (auto obstacle = weight.findObstacle(common.pattern.getGroupSize()))
+  if (auto obstacle = weight.findObstacle(pattern.getGroupSize()))
     return obstacle;
   if (isa<WeightEncodingAttr>(weight.param.getValue()) ||
       weight.param.getTensorType().getElementTypeBitWidth() <= CHAR_BIT)
@@ -147,6 +146,22 @@ PrunePass::findReasonToSkip(Weight &weight, const ParamMatches &exclusions) {
                    [](MaskedMatmulOp op) { return !!op.getMask(); }))
     return "a product already applies another mask to it";
   return std::nullopt;
+}
+
+FailureOr<SmallVector<Weight>>
+asp::findPrunableWeights(ModuleOp module, PatternAttr pattern,
+                         ArrayRef<std::string> exclude) {
+  FailureOr<ParamMatches> exclusions =
+      matchParams(module, exclude, "the exclusion");
+  if (failed(exclusions))
+    return failure();
+  SymbolTableCollection symbols;
+  SmallVector<Weight> weights = collectWeights(module, symbols);
+  llvm::erase_if(weights, [&](Weight &weight) {
+    return findReasonToSkip(weight, pattern, *exclusions, /*tied=*/false)
+        .has_value();
+  });
+  return weights;
 }
 
 /// Checks what could make `prune` go wrong, so that a failure changes nothing.
@@ -186,6 +201,10 @@ LogicalResult PrunePass::prune(Weight &weight, const Recipe &recipe,
   if (maskParam)
     applyMask(weight, maskParam.getValue());
 
+  // A weight that was pruned elsewhere, as by calibration, just gets its mask.
+  StringRef methodName = param.getPatternAttr() == recipe.pattern
+                             ? param.getMethod().value_or(recipe.name)
+                             : recipe.name;
   ElementsAttr mask = createBlob(
       getMaskType(param.getType()), param.getMaskName(),
       [&](MutableArrayRef<char> bits) {
@@ -201,7 +220,7 @@ LogicalResult PrunePass::prune(Weight &weight, const Recipe &recipe,
     return emitError() << "the method '" << recipe.name << "' does not give '"
                        << param.getSymName() << "' the pattern "
                        << recipe.pattern.str();
-  weight.recordPattern(recipe.pattern, recipe.name);
+  weight.recordPattern(recipe.pattern, methodName);
   if (maskParam)
     maskParam.setValueAttr(mask);
   if (maskParam || !masks)
@@ -240,7 +259,7 @@ void PrunePass::runOnOperation() {
   SmallVector<std::pair<Weight *, std::string>> skipped;
   for (Weight &weight : weights) {
     if (std::optional<std::string> reason =
-            findReasonToSkip(weight, *exclusions))
+            findReasonToSkip(weight, common.pattern, *exclusions, tied))
       skipped.emplace_back(&weight, *reason);
     else if (succeeded(verifyPrunable(weight, getTable(weight))))
       chosen.push_back(&weight);

@@ -76,8 +76,7 @@ static std::optional<size_t> findLongestAxis(MaskedMatmulOp op,
   return longest;
 }
 
-/// The dimension of the weight that groups run along.
-static std::optional<size_t> getGroupAxis(MaskedMatmulOp op) {
+std::optional<size_t> asp::getGroupAxis(MaskedMatmulOp op) {
   if (std::optional<uint64_t> loop = op.getGroupDim())
     return findLongestAxis(op, static_cast<unsigned>(*loop));
   return findLongestAxis(op, getChannelLoops(op));

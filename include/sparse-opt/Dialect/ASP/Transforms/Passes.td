@@ -50,6 +50,34 @@ def PrunePass : Pass<"asp-prune", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::asp::ASPDialect"];
 }
 
+def PermuteChannelsPass : Pass<"asp-permute-channels", "::mlir::ModuleOp"> {
+  let summary = "Reorders channels so that N:M pruning loses less";
+  let description = [{
+    A group with several large entries must drop some, while another may have
+    none worth keeping. This pass reorders the channels that prunable weights sum
+    over, so as to raise the total magnitude that `pattern` keeps. Where a weight
+    has the attribute `asp.input_norms`, each channel's magnitudes count times
+    its norm.
+
+    Only the values of parameters change, and the model computes the same
+    function but for rounding. Every parameter along a channel's way takes the
+    same order: the weights that produce it, biases, the scales of norms, and all
+    weights that sum over it. Those last are marked `asp.permuted`.
+
+    Channels keep their order if they reach an input or an output, a reshape
+    that splits or merges them, a parameter that is mutable, sparse or encoded,
+    or any op whose result might depend on it. The search is deterministic, and
+    its time is linear in the size of the weights.
+  }];
+  let options = [
+    Option<"pattern", "pattern", "std::string", [{"2:4"}],
+           "The N:M that the weights will be pruned to">,
+    ListOption<"exclude", "exclude", "std::string",
+               "Globs for the weights that will stay dense">
+  ];
+  let dependentDialects = ["::mlir::asp::ASPDialect"];
+}
+
 def ExcludePass : Pass<"asp-exclude", "::mlir::ModuleOp"> {
   let summary = "Marks parameters that are not to be pruned";
   let description = [{

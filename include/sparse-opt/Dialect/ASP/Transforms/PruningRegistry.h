@@ -62,6 +62,16 @@ private:
 std::unique_ptr<Pass> createPrunePass(const PrunePassOptions &options,
                                       PruningRegistry registry);
 
+/// The weights of products that `--asp-prune` would give `pattern`.
+FailureOr<SmallVector<Weight>>
+findPrunableWeights(ModuleOp module, PatternAttr pattern,
+                    ArrayRef<std::string> exclude);
+
+/// On a weight: the norm of each channel of its input, for
+/// `--asp-permute-channels`, and the mark that this pass leaves.
+constexpr StringLiteral kInputNormsAttr = "asp.input_norms";
+constexpr StringLiteral kPermutedAttr = "asp.permuted";
+
 } // namespace mlir::asp
 
 #endif // SPARSE_OPT_DIALECT_ASP_TRANSFORMS_PRUNINGREGISTRY_H

@@ -21,6 +21,9 @@ namespace mlir::asp {
 /// as casts, slices, reshapes, masks and quantisers.
 Value getWeightOrigin(Value tensor);
 
+/// The dimension of the weight of `op` that groups run along, if it sums any.
+std::optional<size_t> getGroupAxis(MaskedMatmulOp op);
+
 /// The dimension of the weight of `op` that a transposable pattern also groups
 /// along, if it has any that only the result shares.
 std::optional<size_t> getFeatureAxis(MaskedMatmulOp op);

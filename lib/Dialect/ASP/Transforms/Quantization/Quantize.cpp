@@ -11,6 +11,7 @@
 #include "sparse-opt/Dialect/ASP/IR/Windows.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Quantization/Passes.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Quantization/Statistics.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Quantization/WeightGrids.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -125,8 +126,8 @@ public:
 
 private:
   std::vector<float> estimateChannelBounds();
-  bool canSmooth();
-  void smooth(ArrayRef<float> channelBounds, float strength);
+  void chooseFactors(ArrayRef<float> channelBounds, float strength);
+  void smooth();
   std::optional<float> chooseBound();
 
   MutableArrayRef<Layer> layers;
@@ -204,22 +205,34 @@ std::vector<float> InputQuantizer::estimateChannelBounds() {
   return bounds;
 }
 
-bool InputQuantizer::canSmooth() {
-  return grid.codeType.isInteger() && llvm::all_of(layers, [](Layer layer) {
-           MatmulLoops loops = layer.product.classifyLoops();
-           return !layer.sharesWeight && loops.batch.empty() &&
-                  loops.reduction.size() == 1;
-         });
+static bool canSmooth(Layer layer) {
+  MatmulLoops loops = layer.product.classifyLoops();
+  return !layer.sharesWeight && loops.batch.empty() &&
+         loops.reduction.size() == 1;
 }
 
-void InputQuantizer::smooth(ArrayRef<float> channelBounds, float strength) {
-  sparse_opt::MagnitudeObserver weights;
+void InputQuantizer::chooseFactors(ArrayRef<float> channelBounds,
+                                   float strength) {
+  auto planned =
+      weight->getAttrOfType<DenseF32ArrayAttr>(kSmoothingFactorsAttr);
+  if (planned && planned.size() == std::ssize(channelBounds)) {
+    factors = planned.asArrayRef();
+  } else {
+    sparse_opt::MagnitudeObserver weights;
+    for (Layer layer : layers)
+      weights.observe(getMaskedWeight(layer, symbols),
+                      getChannelLayout(layer.product));
+    factors = sparse_opt::getSmoothingFactors(channelBounds,
+                                              weights.getMaxima(), strength);
+  }
+  // Bounds hold only under the factors that they were chosen with.
   for (Layer layer : layers)
-    weights.observe(getMaskedWeight(layer, symbols),
-                    getChannelLayout(layer.product));
-  factors = sparse_opt::getSmoothingFactors(channelBounds, weights.getMaxima(),
-                                            strength);
+    if (layer.weight->removeAttr(kSmoothingFactorsAttr) !=
+        builder.getDenseF32ArrayAttr(factors))
+      layer.weight->removeAttr(kWeightBoundsAttr);
+}
 
+void InputQuantizer::smooth() {
   // The weights undo the reciprocals exactly as the model's type holds them.
   auto type =
       RankedTensorType::get(std::ssize(factors), getElementTypeOrSelf(input));
@@ -284,8 +297,11 @@ std::optional<float> InputQuantizer::chooseBound() {
 std::string InputQuantizer::run(float smoothing) {
   std::vector<float> channelBounds =
       statistics ? statistics->maxima : estimateChannelBounds();
-  if (smoothing > 0 && !channelBounds.empty() && canSmooth())
-    smooth(channelBounds, smoothing);
+  if (smoothing > 0 && !channelBounds.empty() && grid.codeType.isInteger() &&
+      llvm::all_of(layers, canSmooth)) {
+    chooseFactors(channelBounds, smoothing);
+    smooth();
+  }
 
   std::string report =
       factors.empty() ? "activations " : "smoothed activations ";
@@ -314,6 +330,49 @@ std::string InputQuantizer::run(float smoothing) {
   return report;
 }
 
+static Type getWeightCodeType(StringRef type, Builder builder) {
+  if (type == "fp8")
+    return builder.getType<Float8E4M3FNType>();
+  return type == "int4" ? builder.getI4Type() : builder.getI8Type();
+}
+
+/// The map from the weight of `layer` to its scales, and that in words.
+static std::pair<AffineMap, std::string> getScaleMap(Layer layer) {
+  auto [weight, product, rule, sharesWeight] = layer;
+  if (rule.weights == WeightObserver::PerChannel)
+    return {getUnsummedDims(product, product.getWeightMutable()),
+            "weights per channel"};
+  if (rule.weights == WeightObserver::AbsMax)
+    return {getWholeTensor(product.getWeight()), "weights per tensor"};
+  AffineMap each = Access::getIdentity(product.getWeight()).map;
+  AffineExpr channel =
+      each.getResult(getChannelDim(product, product.getWeightMap()));
+  return {each.replace(channel, channel.floorDiv(rule.groupSize),
+                       each.getNumDims(), /*numResultSyms=*/0),
+          "weights in groups of " + std::to_string(rule.groupSize)};
+}
+
+FailureOr<WeightGrids> asp::planWeightGrids(ModuleOp module, StringRef type,
+                                            ArrayRef<std::string> rules) {
+  SymbolTableCollection symbols;
+  FailureOr<SmallVector<Layer>> layers =
+      configure(module, type, rules, symbols);
+  if (failed(layers))
+    return failure();
+  WeightGrids grids;
+  for (Layer layer : *layers)
+    if (layer.rule.weights != WeightObserver::None)
+      grids.insert({layer.weight,
+                    {getScaleLayout(getScaleMap(layer).first,
+                                    layer.weight.getTensorType().getShape()),
+                     getCodeRange({getWeightCodeType(
+                         type, Builder(module.getContext()))}),
+                     type != "fp8" &&
+                         layer.rule.activations != ActivationObserver::None &&
+                         canSmooth(layer)}});
+  return grids;
+}
+
 /// Quantises the weight that all of `layers` have, and says how. The new ops
 /// join `quantizers`, to be evaluated together.
 static std::string quantizeWeight(MutableArrayRef<Layer> layers, Type codeType,
@@ -321,25 +380,20 @@ static std::string quantizeWeight(MutableArrayRef<Layer> layers, Type codeType,
                                   SymbolTableCollection &symbols) {
   auto [weight, product, rule, sharesWeight] = layers.front();
   Grid grid = {codeType};
-  std::string report = "weights per channel";
-  if (rule.weights == WeightObserver::PerChannel) {
-    grid.map = getUnsummedDims(product, product.getWeightMutable());
-  } else if (rule.weights == WeightObserver::AbsMax) {
-    grid.map = getWholeTensor(product.getWeight());
-    report = "weights per tensor";
-  } else {
-    AffineMap each = Access::getIdentity(product.getWeight()).map;
-    AffineExpr channel =
-        each.getResult(getChannelDim(product, product.getWeightMap()));
-    grid.map = each.replace(channel, channel.floorDiv(rule.groupSize),
-                            each.getNumDims(), /*numResultSyms=*/0);
-    report = "weights in groups of " + std::to_string(rule.groupSize);
-  }
+  std::string report;
+  std::tie(grid.map, report) = getScaleMap(layers.front());
 
   ImplicitLocOpBuilder builder(product.getLoc(), product);
   std::vector<float> bounds =
       getMaxima(getMaskedWeight(layers.front(), symbols),
                 getScaleLayout(grid.map, weight.getTensorType().getShape()));
+  auto planned = dyn_cast_if_present<DenseF32ArrayAttr>(
+      weight->removeAttr(kWeightBoundsAttr));
+  if (!weight->removeAttr(kSmoothingFactorsAttr) && planned &&
+      planned.size() == std::ssize(bounds)) {
+    bounds = planned.asArrayRef();
+    report += " with error feedback";
+  }
   Value scale = declareScales(builder, weight, weight.getSymName() + ".scale",
                               product.getWeight(), grid, bounds, symbols);
   for (Layer layer : layers) {
@@ -428,10 +482,10 @@ struct QuantizePass : asp::impl::QuantizePassBase<QuantizePass> {
     for (auto &[weight, users] : byWeight) {
       std::string report = "float weights";
       if (users.front().rule.weights != WeightObserver::None)
+
         report = type + " " +
-                 quantizeWeight(
-                     users, type == "int4" ? builder.getI4Type() : inputCodes,
-                     quantizers, symbols);
+                 quantizeWeight(users, getWeightCodeType(type, builder),
+                                quantizers, symbols);
       weight.setQuantization(report + inputReports.lookup(weight));
     }
     foldConstantQuantizers(quantizers);

@@ -71,6 +71,9 @@ def QuantizePass : QuantizationPass<"asp-quantize"> {
     and the weight's multiplied, by a factor. Without statistics, the range of a
     channel is estimated from the scale and bias of an `asp.norm` before it.
 
+    A weight that calibration has rounded brings its own bounds and factors, as
+    the attributes `asp.bounds` and `asp.smoothing`.
+
     Each weight records what was done, or why nothing was. A training graph, a
     rule that matches nothing, a layer that saw no data, a number that is not
     finite, and a run that quantises nothing are errors.

@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef SPARSE_OPT_LIB_DRIVER_TRAINING_FLOATS_H
-#define SPARSE_OPT_LIB_DRIVER_TRAINING_FLOATS_H
+#ifndef SPARSE_OPT_LIB_DRIVER_FLOATS_H
+#define SPARSE_OPT_LIB_DRIVER_FLOATS_H
 
 #include "sparse-opt/Runtime/Tensor.h"
 
@@ -30,4 +30,4 @@ const void *fromFloats(std::span<const float> values, DType dtype,
 
 } // namespace sparse_opt
 
-#endif // SPARSE_OPT_LIB_DRIVER_TRAINING_FLOATS_H
+#endif // SPARSE_OPT_LIB_DRIVER_FLOATS_H

@@ -1,0 +1,119 @@
+"""Public texts and photographs from Debian packages, in splits that share nothing."""
+
+import sys
+import zlib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from .runners import Tensors
+
+# Calibration and distillation take from `training`. Settings are chosen on `tuning`.
+Split = Literal["training", "tuning", "test"]
+
+FORTUNES = Path("/usr/share/games/fortunes")
+WORDNET = Path("/usr/share/wordnet")
+
+OPENCV = Path("/usr/share/doc/opencv-doc")
+# The package's different photographs of scenes and things, by folder.
+PHOTOGRAPHS = {
+    "examples/data": """
+        aero1.jpg aloeL.jpg apple.jpg baboon.jpg basketball1.png blox.jpg board.jpg
+        box_in_scene.png building.jpg butterfly.jpg chicky_512.png ela_original.jpg
+        fruits.jpg graf1.png home.jpg left.jpg left01.jpg leuvenA.jpg
+        licenseplate_motion.jpg messi5.jpg orange.jpg rubberwhale1.png smarties.png
+        squirrel_cls.jpg starry_night.jpg stuff.jpg sudoku.png""",
+    "examples/text": " ".join(f"scenetext0{i}.jpg" for i in range(1, 7)),
+    "examples/alphamat/input_images": "plant.jpg",
+    "examples/hfs/data": "000.jpg",
+    "opencv4/html": """
+        Background_Subtraction_Tutorial_frame.jpg Harris_Detector_Original_Image.jpg
+        astra_color.jpg boat.jpg bus_det.jpg cat_det.jpg corridor_fld.jpg
+        fusion_mertens.jpg handSrc.jpg motion_original.jpg newspaper.jpg
+        person_multi_det.jpg pexels_double_decker_bus.jpg retina_TreeHdr_retina.jpg
+        space_shuttle.jpg studentsSample_input.jpg yolo.jpg""",
+}
+IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def get_split(number: int) -> Split:
+    """Of eight, two are for the test and one is for tuning."""
+    return "test" if number % 4 == 0 else "tuning" if number % 8 == 1 else "training"
+
+
+def read_all_texts() -> Iterator[str]:
+    for index in sorted(FORTUNES.glob("*.dat")):
+        if index.stem not in ("art", "ascii-art"):
+            yield from index.with_suffix("").read_text("latin-1").split("\n%\n")
+    for path in sorted(WORDNET.glob("data.*")):
+        for line in path.read_text("latin-1").splitlines():
+            yield line.partition(" | ")[2]
+
+
+@cache
+def read_texts(split: Split) -> list[str]:
+    """Sayings and dictionary definitions, in an order that mixes them."""
+    if not (FORTUNES.exists() and WORDNET.exists()):
+        sys.exit("this needs the texts of Debian's fortunes and wordnet-base")
+    texts = {" ".join(text.split()) for text in read_all_texts()}
+    keyed = sorted((zlib.crc32(text.encode()), text) for text in texts if text)
+    return [text for key, text in keyed if get_split(key) == split]
+
+
+def draw_texts(
+    tokenizer: Path, split: Split, count: int, lengths: range, limit: int
+) -> list[list[int]]:
+    """Up to `count` texts of one of the `lengths`, as at most `limit` tokens."""
+    encoder = Tokenizer.from_file(str(tokenizer)).compile()
+    texts = read_texts(split)
+    found: list[list[int]] = []
+    for first in range(0, len(texts), 1024):
+        rows = encoder.encode_batch(
+            texts[first : first + 1024],
+            add_special_tokens=False,
+            padding=None,
+            truncation=None,
+        )
+        found += [ids[:limit] for row in rows if len(ids := list(row.ids)) in lengths]
+        if len(found) >= count:
+            break
+    return found[:count]
+
+
+def pad(rows: list[list[int]]) -> Tensors:
+    ids = np.zeros((len(rows), max(map(len, rows))), np.int64)
+    mask = np.zeros_like(ids)
+    for index, row in enumerate(rows):
+        ids[index, : len(row)], mask[index, : len(row)] = row, 1
+    return {"input_ids": ids, "attention_mask": mask}
+
+
+def draw_crops(split: Split, count: int, size: int, seed: int) -> NDArray[np.float32]:
+    """Squares from the photographs of a split, as an ImageNet model takes them."""
+    from PIL import Image
+
+    paths = [OPENCV / d / n for d, names in PHOTOGRAPHS.items() for n in names.split()]
+    photographs = [
+        Image.open(path).convert("RGB")
+        for number, path in enumerate(paths)
+        if get_split(number) == split
+    ]
+    for photograph in photographs:
+        photograph.thumbnail((4 * size, 4 * size))
+    random = np.random.default_rng(seed)
+    crops = np.empty((count, 3, size, size), np.float32)
+    mean, deviation = np.float32([IMAGENET_MEAN, IMAGENET_DEVIATION])[..., None, None]
+    for index in range(count):
+        photograph = photographs[index % len(photographs)]
+        side = min(photograph.size) * random.uniform(0.3, 1)
+        x, y = (random.uniform(0, extent - side) for extent in photograph.size)
+        box = (x, y, x + side, y + side)
+        crop = photograph.resize((size, size), Image.Resampling.BILINEAR, box)
+        pixels = np.asarray(crop, np.float32)[:, :: random.choice([1, -1])]
+        crops[index] = (pixels.transpose(2, 0, 1) / 255 - mean) / deviation
+    return crops
