@@ -18,9 +18,6 @@
 
 using namespace sparse_opt;
 
-/// Turns a signed 4-bit code into an unsigned nibble.
-static constexpr int kCodeBias = 8;
-
 /// Rounds to a 16-bit format, with ties to even.
 static uint16_t encodeHalf(float value, OperandFormat format) {
   if (format == OperandFormat::F16)
@@ -82,8 +79,9 @@ private:
 uint32_t PanelWriter::getZeroNibble(int64_t row, int64_t column) const {
   column -= column % layout.scaleDepth;
   if (source.zeroPoints.empty() || !contains(row, column))
-    return kCodeBias;
-  return source.zeroPoints[getScaleIndex(row, column)] + kCodeBias;
+    return FragmentLayout::kCodeBias;
+  return source.zeroPoints[getScaleIndex(row, column)] +
+         FragmentLayout::kCodeBias;
 }
 
 uint32_t PanelWriter::encode(int64_t row, int64_t column) const {
@@ -91,7 +89,7 @@ uint32_t PanelWriter::encode(int64_t row, int64_t column) const {
     return layout.scaleDepth ? getZeroNibble(row, column) : 0;
   int64_t index = getIndex(row, column);
   if (layout.scaleDepth)
-    return source.codes[index] + kCodeBias;
+    return source.codes[index] + FragmentLayout::kCodeBias;
   if (layout.getElementBytes() == 1)
     return uint8_t(source.codes[index]);
   if (layout.format == OperandFormat::TF32)
@@ -136,7 +134,7 @@ uint32_t PanelWriter::getMetadata(int64_t reg, int64_t lane) const {
     auto [half, group] =
         layout.getElementBytes() == 1
             ? std::pair(lane % 2, 16 * reg + 8 * (lane % 4 / 2) + nibble)
-            : std::pair(nibble / 4, 4 * (lane % 4) + nibble % 4);
+            : std::pair(nibble / 4, 16 * reg + 4 * (lane % 4) + nibble % 4);
     unsigned kept =
         findKept(lane / 4 + 8 * half, group * layout.getGroupSize());
     // The positions of a tf32 value are those of its two halves.
@@ -168,6 +166,8 @@ void PanelWriter::writeScales(int64_t column) {
     append(encodeHalf(
         contains(row, column) ? source.scales[getScaleIndex(row, column)] : 0,
         layout.format));
+  if (layout.symmetric)
+    return;
   for (int64_t row = 0; row < FragmentLayout::kPanelRows; ++row)
     append<uint16_t>(layout.getCodeBase() | getZeroNibble(row, column));
 }

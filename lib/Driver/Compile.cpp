@@ -107,6 +107,8 @@ void asp::checkOptions(const CompileOptions &options) {
           "--prune and --calibration");
   require(options.maxError.has_value(), "--max-error", options.maxError > 0,
           "a positive number");
+  require(options.tuning.has_value(), "--tuning", targetsGPU(options),
+          "a GPU as --target");
   if (options.exportONNX && !isONNX(options))
     throw Error("--export-onnx needs an ONNX model to start from");
   if (options.exportWeights && options.quantize)
@@ -221,6 +223,7 @@ static void buildLowering(OpPassManager &manager,
     LowerToGPUOptions gpu;
     gpu.precision = options.precision.value_or("");
     gpu.chip = options.target;
+    gpu.tuning = options.tuning.value_or("");
     buildLowerToGPUPipeline(manager, gpu);
     return;
   }

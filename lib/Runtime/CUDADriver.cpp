@@ -29,19 +29,24 @@ Driver::Driver(bool emulate)
   library.lookUp("cuStreamCreate", streamCreate);
   library.lookUp("cuStreamDestroy_v2", streamDestroy);
   library.lookUp("cuStreamSynchronize", streamSynchronize);
+  library.lookUp("cuTensorMapEncodeTiled", tensorMapEncodeTiled);
   if (emulate)
     library.lookUp("sparseOptEmulatorCounts", emulatorCounts);
 
   Result (*init)(unsigned flags);
   Result (*deviceGet)(int *device, int ordinal);
+  Result (*deviceGetAttribute)(int *value, int attribute, int device);
   Result (*primaryCtxRetain)(Context *, int device);
   library.lookUp("cuInit", init);
   library.lookUp("cuDeviceGet", deviceGet);
+  library.lookUp("cuDeviceGetAttribute", deviceGetAttribute);
   library.lookUp("cuDevicePrimaryCtxRetain", primaryCtxRetain);
   int device;
   check(init(0), "start the CUDA driver");
   check(deviceGet(&device, 0), "find a GPU");
   check(primaryCtxRetain(&context, device), "open the GPU");
+  check(deviceGetAttribute(&numMultiprocessors, kMultiprocessorCount, device),
+        "count the GPU's multiprocessors");
 }
 
 const Driver &Driver::get(bool emulate) {

@@ -26,6 +26,13 @@ inline constexpr Result kNoBinaryForGPU = 209;
 /// A `CUfunction_attribute`.
 inline constexpr int kMaxDynamicSharedBytes = 8;
 
+/// A `CUdevice_attribute`.
+inline constexpr int kMultiprocessorCount = 16;
+/// A `CUtensorMapDataType`, `CUtensorMapInterleave`, `CUtensorMapSwizzle`,
+/// `CUtensorMapL2promotion` and `CUtensorMapFloatOOBfill`.
+inline constexpr int kMapOfBytes = 0, kNoInterleave = 0, kSwizzle128 = 3,
+                     kPromote128 = 2, kFillWithZeros = 0;
+
 using Context = struct OpaqueContext *;
 using Module = struct OpaqueModule *;
 using Function = struct OpaqueFunction *;
@@ -62,6 +69,13 @@ public:
                          unsigned gridZ, unsigned blockX, unsigned blockY,
                          unsigned blockZ, unsigned sharedBytes, Stream,
                          void **arguments, void **extra);
+  Result (*tensorMapEncodeTiled)(void *map, int type, uint32_t rank,
+                                 const void *data, const uint64_t *sizes,
+                                 const uint64_t *strides, const uint32_t *box,
+                                 const uint32_t *steps, int interleave,
+                                 int swizzle, int promotion, int fill);
+
+  int numMultiprocessors = 0;
   /// Null for NVIDIA's driver.
   const char *(*emulatorCounts)() = nullptr;
 

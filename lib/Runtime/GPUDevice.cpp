@@ -105,6 +105,12 @@ public:
 
 private:
   static void launch(const abi::Call *call, const abi::Launch *launch);
+  static void describeMatrix(const abi::Call *call, abi::TensorMap *map,
+                             const void *data, int64_t rows, int64_t rowBytes,
+                             int64_t boxRows);
+  /// Runs `action` for compiled code, unless an earlier one has failed.
+  template <typename Action>
+  static void attempt(const abi::Call *call, Action action);
   void uploadInputs(const Request &request);
   void download(std::span<std::byte> target, const void *source);
 
@@ -115,7 +121,7 @@ private:
   std::map<size_t, DeviceBuffer> state;
   std::map<size_t, HostBuffer> downloadedState;
   std::deque<DeviceBuffer> inputBuffers, outputBuffers;
-  DeviceBuffer workspace{driver}, failedCheck{driver};
+  DeviceBuffer workspace{driver}, failedCheck{driver}, scratch{driver};
   std::vector<const void *> inputs;
   std::vector<void *> outputs, kernelArguments;
   /// Kept for later, since an exception cannot pass through compiled code.
@@ -207,22 +213,53 @@ GPUExecutor::GPUExecutor(const GPUDevice &device) : device(device) {
   driver.check(driver.makeCurrent(), "use the GPU");
   // With no flags, the stream waits for the weights on the default stream.
   driver.check(driver.streamCreate(&stream.handle, 0), "create a stream");
+  scratch.reserve(abi::kScratchBytes);
+  driver.check(driver.memsetD8Async(scratch.handle, 0,
+                                    abi::kScratchCounters * sizeof(int32_t),
+                                    stream.handle),
+               "clear the scratch memory");
 }
 
-void GPUExecutor::launch(const abi::Call *call, const abi::Launch *launch) {
+template <typename Action>
+void GPUExecutor::attempt(const abi::Call *call, Action action) {
   auto &self = *static_cast<GPUExecutor *>(call->context);
   if (self.launchFailure)
     return;
   try {
+    action(self);
+  } catch (...) {
+    self.launchFailure = std::current_exception();
+  }
+}
+
+void GPUExecutor::launch(const abi::Call *call, const abi::Launch *launch) {
+  attempt(call, [&](GPUExecutor &self) {
     self.kernelArguments.clear();
     for (const int64_t &argument :
          std::span(launch->arguments, launch->numArguments))
       self.kernelArguments.push_back(const_cast<int64_t *>(&argument));
     self.device.launch(*launch, self.kernelArguments.data(),
                        self.stream.handle);
-  } catch (...) {
-    self.launchFailure = std::current_exception();
-  }
+  });
+}
+
+void GPUExecutor::describeMatrix(const abi::Call *call, abi::TensorMap *map,
+                                 const void *data, int64_t rows,
+                                 int64_t rowBytes, int64_t boxRows) {
+  attempt(call, [&](GPUExecutor &self) {
+    // A copy has signed 32-bit coordinates, and may start a tile beyond the
+    // edge.
+    if (std::max(rows, rowBytes) > INT32_MAX - 256)
+      throw Error("these inputs are too large for bulk copies: a product has ",
+                  rows, " rows of ", rowBytes, " bytes");
+    const uint64_t sizes[] = {uint64_t(rowBytes), uint64_t(rows)};
+    const uint32_t box[] = {128, uint32_t(boxRows)}, steps[] = {1, 1};
+    if (cuda::Result result = self.driver.tensorMapEncodeTiled(
+            map, cuda::kMapOfBytes, /*rank=*/2, data, sizes, /*strides=*/sizes,
+            box, steps, cuda::kNoInterleave, cuda::kSwizzle128,
+            cuda::kPromote128, cuda::kFillWithZeros))
+      self.driver.check(result, "describe a product's input for bulk copies");
+  });
 }
 
 void GPUExecutor::uploadInputs(const Request &request) {
@@ -285,7 +322,10 @@ int32_t GPUExecutor::execute(const Request &request) {
                      failedCheck.reserve(sizeof(status))),
                  .numThreads = 1,
                  .launch = launch,
-                 .context = this};
+                 .context = this,
+                 .numMultiprocessors = driver.numMultiprocessors,
+                 .scratch = scratch.reserve(abi::kScratchBytes),
+                 .describeMatrix = describeMatrix};
 
   try {
     uploadInputs(request);

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import json
 import re
 import tempfile
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from harness import compile_mlir, dense_literal, run_model, tool
 
@@ -44,6 +45,13 @@ def has_gpu():
     )
 
 
+def get_capability():
+    """The major compute capability of the GPU."""
+    major = ctypes.c_int()
+    ctypes.CDLL("libcuda.so.1").cuDeviceGetAttribute(ctypes.byref(major), 75, 0)
+    return major.value
+
+
 # Gives a test the flags of `sparse-run` for each device.
 on_each_device = pytest.mark.parametrize(
     "device",
@@ -56,14 +64,19 @@ on_each_device = pytest.mark.parametrize(
 )
 
 
-def emulator_counts(folder, inputs):
-    """What the emulator counts in one run of a compiled model, by name."""
+def emulate(folder, inputs):
+    """The results of one emulated run, and what the emulator counts, by name."""
     with tempfile.TemporaryDirectory() as scratch:
         source, result = Path(scratch, "input"), Path(scratch, "output")
         save_file(inputs, source)
         files = ["--input", source, "--output", result]
         text = tool("sparse-run", folder, *files, "--emulate").stdout
-    return {name: int(count) for name, count in re.findall(r"(\S+)=(\d+)", text)}
+        counts = {name: int(n) for name, n in re.findall(r"(\S+)=(\d+)", text)}
+        return load_file(result), counts
+
+
+def emulator_counts(folder, inputs):
+    return emulate(folder, inputs)[1]
 
 
 def tensor(shape, element):
@@ -86,16 +99,29 @@ def random_mask(rng, shape, group=4):
     return mask.reshape(*shape[:-1], -1)[..., : shape[-1]]
 
 
-def schedule(sparse, tiles, min_blocks=1):
+def schedule(sparse, tiles, min_blocks=1, prefix=", schedule = ", **options):
+    """A product's attribute. Every tile gets the `options`."""
     names = ["features", "tokens", "warpFeatures", "warpTokens", "stages"]
-    each = [
-        ", ".join(f"{name} = {size}" for name, size in zip(names, tile, strict=True))
-        for tile in tiles
-    ]
+    each = [dict(zip(names, tile, strict=True)) | options for tile in tiles]
+    each = [", ".join(f"{k} = {v}" for k, v in tile.items()) for tile in each]
     return (
-        f", schedule = #asp.gpu_schedule<sparse = {str(sparse).lower()}, "
+        f"{prefix}#asp.gpu_schedule<sparse = {str(sparse).lower()}, "
         f"minBlocks = {min_blocks}, tiles = [<{'>, <'.join(each)}>]>"
     )
+
+
+def read_tile(text):
+    """The numbers in a schedule of one tile, by name."""
+    return {name: int(n) for name, n in re.findall(r"(\w+) = (\d+)", text)}
+
+
+def list_candidates(text, directory, chip):
+    """The entries of the table of candidates for a model."""
+    model, table = directory / "listed.mlir", directory / "candidates.json"
+    model.write_text(text)
+    listing = f"--asp-schedule-gpu=chip={chip} candidates={table}"
+    tool("sparse-opt", model, listing, "-o", directory / "scheduled.mlir")
+    return json.loads(table.read_text())["entries"]
 
 
 class Function:
@@ -103,7 +129,7 @@ class Function:
 
     def __init__(self):
         self.params, self.arguments, self.body = [], [], []
-        self.sizes = {}
+        self.sizes, self.results = {}, ["y"]
 
     def input(self, name, shape, element):
         kind = tensor(shape, element)
@@ -117,9 +143,11 @@ class Function:
             self.body.append(f"{value} = tensor.dim %{name}, {value}_axis : {kind}")
         return f"%{name}", kind
 
-    def param(self, name, array, element):
+    def param(self, name, array, element, encoding=None):
         kind = tensor(array.shape, element)
-        if element == "i1":
+        if encoding:
+            literal = encoding
+        elif element == "i1":
             literal = f"dense<{str(array.tolist()).lower()}>"
         else:
             literal = dense_literal(array.astype(DTYPES[element]))
@@ -135,23 +163,106 @@ class Function:
         return f"outs(%init : {self.result})"
 
     def text(self):
+        ports = [f'{self.result} {{asp.name = "{name}"}}' for name in self.results]
+        values = ", ".join(f"%{name}" for name in self.results)
         return "\n".join(
             [
                 *self.params,
                 f"func.func @main({', '.join(self.arguments)})",
-                f'    -> ({self.result} {{asp.name = "y"}}) {{',
+                f"    -> ({', '.join(ports)}) {{",
                 *self.body,
-                f"return %y : {self.result}",
+                f"return {values} : {', '.join([self.result] * len(ports))}",
                 "}",
             ]
         )
 
-    def compile(self, directory, device):
+    def compile(self, directory, device, chip="sm_80"):
         """Returns a callable from inputs by name to the result."""
-        folder = compile_mlir(self.text(), directory, "--target", "sm_80")
+        if chip == "sm_90a" and not device and get_capability() != 9:
+            pytest.skip("the GPU is not a Hopper")
+        folder = compile_mlir(self.text(), directory, "--target", chip)
         return lambda **inputs: run_model(folder, inputs, *device)["y"]
 
 
 def clause(keyword, *operands):
     values, kinds = zip(*operands, strict=True)
     return f"{keyword}({', '.join(values)} : {', '.join(kinds)})"
+
+
+class Product:
+    """x @ weight.T for a frozen weight, on values whose sums are exact.
+
+    With a `group`, the weight is stored as 4-bit codes.
+    """
+
+    def __init__(self, rng, shape, sparse, operands, group=0, symmetric=False):
+        self.rng, self.operands = rng, operands
+        elements = {"tf32": "f32", "int8": "i8", "fp8": "f8E4M3FN"}
+        self.element = elements.get(operands, operands)
+        self.attributes = ", tf32" if operands == "tf32" else ""
+        kept = True
+        if sparse:
+            size = 2 if operands == "tf32" else 4
+            kept = random_mask(rng, shape, size)
+            self.attributes += (
+                f", pattern = #asp.pattern<{size // 2}:{size}>, group_dim = 2"
+            )
+        self.weight = (rng.integers(-8, 8, shape) * kept).astype(np.float32)
+        self.encoding = group and self.quantize(kept, group, symmetric)
+
+    def quantize(self, kept, group, symmetric):
+        features, depth = self.weight.shape
+        groups = (features, -(-depth // group))
+        scales = (self.rng.integers(1, 8, groups) / 4).astype(np.float32)
+        zeros = self.rng.integers(-8, 8, groups, np.int8) * (not symmetric)
+        scale, zero = (each.repeat(group, 1)[:, :depth] for each in (scales, zeros))
+        codes = np.where(kept, self.weight, zero).astype(np.int8)
+        self.weight = (codes - zero) * scale
+        parts = {"codes": (codes, "i8"), "scales": (scales, "f32")}
+        if not symmetric:
+            parts["zeroPoints"] = zeros, "i8"
+        fields = ", ".join(
+            f"{name} = {dense_literal(array)} : {tensor(array.shape, element)}"
+            for name, (array, element) in parts.items()
+        )
+        return f"#asp.group_quantized<bits = 4, dim = 1, groupSize = {group}, {fields}>"
+
+    def sample(self, tokens):
+        """An input and its result. A model has no fp8 inputs, so those are f32."""
+        x = self.rng.integers(-4, 5, (tokens, self.weight.shape[1])).astype(np.float32)
+        element = "f32" if self.operands == "fp8" else self.element
+        return x.astype(DTYPES[element]), x @ self.weight.T
+
+    def text(self, schedules=("",), tokens="m"):
+        """A model with the results y0, y1..., one for each schedule."""
+        features, depth = self.weight.shape
+        f = Function()
+        is_fp8 = self.operands == "fp8"
+        x = f.input("x", [tokens, depth], "f32" if is_fp8 else self.element)
+        if is_fp8:
+            codes = tensor([tokens, depth], self.element)
+            f.body.append(
+                f"""%empty = tensor.empty({f.sizes.get(tokens, "")}) : {codes}
+                %codes = linalg.map {{ arith.truncf }} {clause("ins", x)}
+                    outs(%empty : {codes})"""
+            )
+            x = "%codes", codes
+        w = f.param("w", self.weight, self.element, self.encoding)
+        init = f.init([tokens, features], "i32" if self.element == "i8" else "f32")
+        f.results = [f"y{index}" for index in range(len(schedules))]
+        for name, each in zip(f.results, schedules, strict=True):
+            f.body.append(
+                f"%{name} = asp.masked_matmul {clause('ins', x, w)} {init}"
+                f" {{indexing_maps = {maps('mnk', 'mk', 'nk', 'mn')}{self.attributes}"
+                f"{each and ', schedule = ' + each}}}"
+            )
+        return f.text()
+
+    def compile(self, directory, chip, schedules):
+        """Returns the folder. ptxas must report no spill and no serialised wgmma."""
+        scratch = Path(tempfile.mkdtemp(dir=directory))
+        (scratch / "model.mlir").write_text(self.text(schedules))
+        files = [scratch / "model.mlir", "-o", scratch / "compiled"]
+        flags = ["--target", chip] + ["--precision", "tf32"] * (self.operands == "tf32")
+        assert tool("sparse-compile", *files, *flags).stderr == ""
+        return scratch / "compiled"

@@ -181,13 +181,24 @@ def test_product_of_two_activations(rng, tmp_path, device, equation, tile):
 
 @on_each_device
 @pytest.mark.parametrize(
-    ("features", "element"), [(72, "f16"), (38, "bf16"), (21, "f32")]
+    ("features", "element", "tile", "options"),
+    [
+        (72, "f16", TILES[1], {}),
+        (38, "bf16", TILES[1], {"splits": 2}),
+        (21, "f32", TILES[1], {}),
+        (264, "f16", (128, 128, 32, 128, 3), {"family": "wgmma", "cluster": 2}),
+        (259, "f32", (256, 64, 32, 64, 3), {"family": "wgmma"}),
+        (70, "bf16", (64, 32, 16, 32, 3), {"family": "wgmma", "splits": 2}),
+    ],
+    ids=str,
 )
-def test_epilogue_with_extras_in_any_layout(rng, tmp_path, device, features, element):
-    weight = integers(rng, (features, 48))
+def test_epilogue_with_extras_in_any_layout(
+    rng, tmp_path, device, features, element, tile, options
+):
+    weight = integers(rng, (features, 80))
     bias = integers(rng, features)
     f = Function()
-    x = f.input("x", ["b", "m", 48], "f16")
+    x = f.input("x", ["b", "m", 80], "f16")
     extras = [
         f.param("bias", bias, "f32"),
         f.input("residual", ["b", "m", features], "f16"),
@@ -199,7 +210,7 @@ def test_epilogue_with_extras_in_any_layout(rng, tmp_path, device, features, ele
         f"""%y = asp.masked_matmul {clause("ins", x, f.param("w", weight, "f16"))}
         {clause("extras", *extras)} {f.init(["b", "m", features], element)}
         {{indexing_maps = {maps("bmnk", "bmk", "nk", "n", "bmn", "nmb", "b0", "bmn")}
-          {schedule(False, [TILES[1]])}}}
+          {schedule(False, [tile], **options)}}}
         epilogue {{
         ^bb0(%sum: f32, %b: f32, %r: f16, %c: f32, %k: i1):
           %0 = arith.constant 0.0 : f32
@@ -214,7 +225,7 @@ def test_epilogue_with_extras_in_any_layout(rng, tmp_path, device, features, ele
         }}"""
     )
     inputs = {
-        "x": integers(rng, (3, 25, 48), "f16"),
+        "x": integers(rng, (3, 25, 80), "f16"),
         "residual": integers(rng, (3, 25, features), "f16"),
         "crossed": integers(rng, (features, 25, 3)),
         "keep": np.array([[True], [False], [True]]),
@@ -222,9 +233,8 @@ def test_epilogue_with_extras_in_any_layout(rng, tmp_path, device, features, ele
     activated = np.maximum(inputs["x"].astype(np.float32) @ weight.T + bias, 0)
     scaled = (activated + inputs["residual"]) * inputs["crossed"].T
     expected = np.where(inputs["keep"][..., None], scaled, inputs["residual"])
-    np.testing.assert_array_equal(
-        f.compile(tmp_path, device)(**inputs), expected.astype(DTYPES[element])
-    )
+    run = f.compile(tmp_path, device, "sm_90a" if "family" in options else "sm_80")
+    np.testing.assert_array_equal(run(**inputs), expected.astype(DTYPES[element]))
 
 
 def test_launch_chooses_a_tile_by_tokens(rng, tmp_path):
@@ -240,7 +250,7 @@ def test_launch_chooses_a_tile_by_tokens(rng, tmp_path):
 
 
 @pytest.mark.parametrize("chip", ["sm_89", "sm_90a"])
-def test_later_chips_get_the_same_kernels(rng, tmp_path, chip):
+def test_later_chips_get_their_own_machine_code(rng, tmp_path, chip):
     weight, mask = integers(rng, (16, 64)), random_mask(rng, (16, 64))
     folder = compile_mlir(
         linear(weight, "f16", mask).text(), tmp_path, "--target", chip

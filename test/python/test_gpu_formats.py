@@ -189,15 +189,22 @@ def test_fp8_in_each_tile(rng, tmp_path, sparse):
     check_resources(folder, "sm_89", x)
 
 
-@pytest.mark.parametrize("chip", ["sm_80", "sm_90a"])
-def test_fp8_uses_tensor_cores_where_they_have_it(rng, tmp_path, chip):
-    weight = random_fp8(rng, (72, 148)) * random_mask(rng, (72, 148))
+@pytest.mark.parametrize(
+    ("chip", "depth", "instruction"),
+    [("sm_80", 148, None), ("sm_90a", 160, "wgmma.sp"), ("sm_90a", 148, "mma")],
+)
+def test_fp8_uses_tensor_cores_where_they_have_it(
+    rng, tmp_path, chip, depth, instruction
+):
+    # Rows of 148 bytes rule out wgmma, and there a sparse mma is the slower one.
+    weight = random_fp8(rng, (72, depth)) * random_mask(rng, (72, depth))
     folder = compile_mlir(linear(weight, F8, pattern(True)), tmp_path, "--target", chip)
-    x = random_fp8(rng, (6, 148))
+    x = random_fp8(rng, (600, depth))
     check(folder, ["--emulate"], x, x.astype(np.float64) @ weight.T, 1e-5)
-    layer = read_layers(folder)["w"]
-    assert layer["sparse_kernel"] == (chip != "sm_80")
-    assert (emulator_counts(folder, {"x": x})["mma.sp"] > 0) == layer["sparse_kernel"]
+    assert read_layers(folder)["w"]["sparse_kernel"] == (instruction == "wgmma.sp")
+    counts = emulator_counts(folder, {"x": x})
+    for name in ["mma", "mma.sp", "wgmma", "wgmma.sp"]:
+        assert (counts[name] > 0) == (name == instruction)
     check_resources(folder, chip, x)
 
 

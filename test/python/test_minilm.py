@@ -154,9 +154,9 @@ def test_gpu_matches_onnxruntime(compiled_for_gpu, exported, device, batch, leng
 def test_gpu_kernels_are_sparse_and_free_of_bank_conflicts(compiled_for_gpu):
     layers = read_layers(compiled_for_gpu).values()
     assert [layer["sparse_kernel"] for layer in layers] == [True] * 36
-    counts = emulator_counts(compiled_for_gpu, draw_batch(1, 16))
+    counts = emulator_counts(compiled_for_gpu, draw_batch(1, 64))
     weights = 6 * (4 * 384 * 384 + 2 * 384 * 1536)
-    assert counts["mma.sp"] == weights * 16 // (16 * 8 * 32)
+    assert counts["mma.sp"] == weights * 64 // (16 * 8 * 32)
     assert counts["shared_bank_conflicts"] == 0
 
 

@@ -9,7 +9,8 @@
 // flat copy and the warp by one `ldmatrix`, and neither meets a bank conflict.
 //
 // The unit is a panel of 16 rows by 128 bytes of activations, which is four
-// dense fragments or two sparse ones whatever the type. A sparse panel goes on
+// dense fragments or two sparse ones whatever the type, or by twice that if one
+// scale covers as much. A sparse panel goes on
 // with its metadata, and one of 4-bit codes with its scales. Panels go down the
 // rows first, so the part of a slice that a block needs is contiguous whatever
 // its tile.
@@ -19,6 +20,7 @@
 #ifndef SPARSE_OPT_COMPRESSION_FRAGMENTS_H
 #define SPARSE_OPT_COMPRESSION_FRAGMENTS_H
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -30,23 +32,25 @@ enum class OperandFormat { F16, BF16, TF32, I8, F8E4M3 };
 
 struct FragmentLayout {
   static constexpr int64_t kPanelRows = 16;
-  /// The bytes that a panel's columns take in a row of activations.
+  /// The fewest bytes that a panel's columns take in a row of activations.
   static constexpr int64_t kSliceRowBytes = 128;
   static constexpr int64_t kLanes = 32;
   /// The bytes of one register of every lane.
   static constexpr int64_t kRegisterBytes = kLanes * 4;
-  /// A 16-bit scale for each row of a panel, and then as many offsets.
-  static constexpr int64_t kScaleBlockBytes = kPanelRows * 4;
+  /// Turns a signed 4-bit code into an unsigned nibble.
+  static constexpr int kCodeBias = 8;
 
   OperandFormat format = OperandFormat::F16;
   /// Whether only half of each row is stored: 1:2 for tf32, and otherwise 2:4.
   bool sparse = false;
   /// If not zero, a 16-bit weight is stored as 4-bit codes, and this many
-  /// columns share a scale block. It divides the depth of a panel, and is a
-  /// multiple of that of a fragment. The four registers of a fragment shrink to
-  /// one, in which register `r` is nibble `r` of each half. A value is
+  /// columns share a scale block. It is a power of two from the depth of a
+  /// fragment to 128. The four registers of a fragment shrink to one, in which
+  /// register `r` is nibble `r` of each half. A value is
   /// `((getCodeBase() | nibble) - offset) * scale`.
   int64_t scaleDepth = 0;
+  /// Whether every offset is `getCodeBase() | kCodeBias`, and none is stored.
+  bool symmetric = false;
   /// Rows are padded with zeros to a multiple of this many, itself a multiple
   /// of `kPanelRows`.
   int64_t rowMultiple = kPanelRows;
@@ -63,10 +67,14 @@ struct FragmentLayout {
     return format == OperandFormat::F16 ? 0x6400 : 0x4300;
   }
 
-  int64_t getPanelDepth() const { return kSliceRowBytes / getElementBytes(); }
-  int64_t getFragmentsPerPanel() const { return sparse ? 2 : 4; }
+  int64_t getPanelDepth() const {
+    return std::max(kSliceRowBytes / getElementBytes(), scaleDepth);
+  }
   int64_t getFragmentDepth() const {
-    return getPanelDepth() / getFragmentsPerPanel();
+    return (sparse ? 64 : 32) / getElementBytes();
+  }
+  int64_t getFragmentsPerPanel() const {
+    return getPanelDepth() / getFragmentDepth();
   }
   int64_t getFragmentBytes() const {
     return (scaleDepth ? 1 : 4) * kRegisterBytes;
@@ -81,9 +89,13 @@ struct FragmentLayout {
     int64_t registers = sparse ? getFragmentsPerPanel() / getNumSelectors() : 0;
     return getMetadataOffset() + registers * kRegisterBytes;
   }
+  /// A 16-bit scale for each row of a panel, and then any offsets.
+  int64_t getScaleBlockBytes() const {
+    return kPanelRows * (symmetric ? 2 : 4);
+  }
   int64_t getPanelBytes() const {
     int64_t blocks = scaleDepth ? getPanelDepth() / scaleDepth : 0;
-    return getScalesOffset() + blocks * kScaleBlockBytes;
+    return getScalesOffset() + blocks * getScaleBlockBytes();
   }
   /// The bytes of a panel's depth of a matrix.
   int64_t getSliceBytes(int64_t rows) const {

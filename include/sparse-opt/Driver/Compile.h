@@ -41,6 +41,8 @@ struct CompileOptions {
   std::optional<std::string> exportSpQR;
   std::optional<std::string> exportWeights;
   std::optional<std::string> keepIR;
+  /// A tuning table, for a GPU.
+  std::optional<std::string> tuning;
 };
 
 /// Compiles a model into `options.outputFolder`, in a context of its own. On

@@ -23,7 +23,18 @@ inline constexpr int64_t kBufferAlignment = 256;
 /// One independent piece of a CPU kernel. It uses at most 256 KiB of stack.
 using Task = void (*)(const int64_t *arguments, int64_t index);
 
-/// A launch of a GPU kernel. Every kernel parameter is 64 bits wide.
+/// The size of `Call::scratch`, and the number of `int32_t` counters with which
+/// it starts.
+inline constexpr int64_t kScratchBytes = 8 << 20, kScratchCounters = 1024;
+
+/// The driver's description of a matrix for bulk copies: a `CUtensorMap`.
+struct alignas(64) TensorMap {
+  int64_t opaque[16];
+};
+
+/// A launch of a GPU kernel. Every kernel parameter is 64 bits wide, except
+/// that the last may be a `TensorMap`. That counts as one argument, and its
+/// words follow the others.
 struct Launch {
   /// The position of the kernel in the manifest.
   int64_t kernel;
@@ -64,6 +75,17 @@ struct Call {
   /// Null unless the call is profiled. Then it is called before each kernel,
   /// with the name of the layer that the kernel computes, and of the kernel.
   void (*beginLayer)(const Call *call, const char *layer, const char *kernel);
+
+  /// For a GPU: how many multiprocessors it has.
+  int64_t numMultiprocessors;
+  /// For a GPU: memory that each kernel may use while it runs. It finds the
+  /// counters zero, and leaves them so.
+  void *scratch;
+  /// For a GPU: describes a dense matrix, whose address and `rowBytes` are
+  /// multiples of 16, for copies of `boxRows` rows by 128 bytes with the
+  /// 128-byte swizzle. A failure is remembered like that of a launch.
+  void (*describeMatrix)(const Call *call, TensorMap *map, const void *data,
+                         int64_t rows, int64_t rowBytes, int64_t boxRows);
 };
 
 /// Exported as `kPlanPrefix` plus the entry point's name. Stores the size of

@@ -26,13 +26,20 @@ using namespace mlir::asp;
 namespace sys = llvm::sys;
 
 /// The oldest chip that has every instruction of `module`. Whichever chip the
-/// machine code is for, the PTX also serves any other from there on.
+/// machine code is for, the PTX also serves any other from there on, unless
+/// that is sm_90a.
 static StringRef getPTXChip(gpu::GPUModuleOp module) {
-  WalkResult result = module.walk([](LLVM::CallIntrinsicOp call) {
-    return call.getIntrin().contains("e4m3") ? WalkResult::interrupt()
-                                             : WalkResult::advance();
+  StringRef chip = "sm_80";
+  module.walk([&](Operation *op) {
+    if (isa<NVVM::WgmmaFenceAlignedOp>(op))
+      chip = "sm_90a";
+    else if (isa<NVVM::ClusterWaitOp>(op))
+      chip = std::max<StringRef>(chip, "sm_90");
+    else if (auto call = dyn_cast<LLVM::CallIntrinsicOp>(op);
+             call && call.getIntrin().contains("e4m3"))
+      chip = std::max<StringRef>(chip, "sm_89");
   });
-  return result.wasInterrupted() ? "sm_89" : "sm_80";
+  return chip;
 }
 
 namespace {
@@ -111,13 +118,17 @@ static FailureOr<std::string> runPtxas(Location loc, StringRef ptxas,
 
   std::string message;
   int status = sys::ExecuteAndWait(
-      ptxas, {ptxas, "--gpu-name", chip, input, "-o", output},
+      ptxas,
+      {ptxas, "--gpu-name", chip, "--warn-on-spills", input, "-o", output},
       /*Env=*/std::nullopt, {StringRef(), StringRef(log), StringRef(log)},
       /*SecondsToWait=*/0, /*MemoryLimit=*/0, &message);
   std::string cubin = readFile(output);
   if (status != 0 || cubin.empty())
     return emitError(loc) << "'" << ptxas << "' failed: "
                           << StringRef(message + readFile(log)).trim();
+  // Such as spilled registers, which cost only speed.
+  if (std::string advice = readFile(log); !advice.empty())
+    emitRemark(loc, StringRef(advice).trim());
   return cubin;
 }
 

@@ -1,19 +1,24 @@
 add_sparse_opt_mlir_library(SparseOptCodegenGPU
   Assemble.cpp
   Attention.cpp
+  CostModel.cpp
   DeviceBuilder.cpp
   ExpandPowers.cpp
   GenerateKernels.cpp
   Generic.cpp
+  HopperInstructions.cpp
   Matmul.cpp
   MatmulLoop.cpp
   MatmulResults.cpp
+  MatmulWarpgroups.cpp
   MatmulWeights.cpp
   Norm.cpp
   Pipeline.cpp
   ScatterAdd.cpp
   Schedule.cpp
   SharedTile.cpp
+  Tiles.cpp
+  TuningTable.cpp
 
   LINK_LIBS
   SparseOptCodegenCommon

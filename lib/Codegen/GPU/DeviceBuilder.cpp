@@ -8,7 +8,9 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::asp;
@@ -48,16 +50,27 @@ static int64_t getMmaDepth(Type type) {
 }
 
 DeviceBuilder::DeviceBuilder(Location loc, OpBuilder &builder,
-                             int64_t numThreads, Value shared)
+                             int64_t numThreads, Value shared,
+                             ValueRange extraArguments)
     : CodeBuilder(loc, builder), numThreads(numThreads),
       // The remainder tells the optimiser the range.
       thread(readRegister<NVVM::ThreadIdXOp>(*this) % numThreads),
-      shared(*this, shared, getI8Type()) {}
+      shared(*this, shared, getI8Type()), extraArguments(extraArguments) {}
+
+Int DeviceBuilder::getUniformWarp() {
+  return wrap(NVVM::ShflOp::create(
+      *this, getI32Type(), int32(-1), getWarp().cast(getI32Type()), int32(0),
+      int32(kWarpSize - 1), NVVM::ShflKind::idx, UnitAttr()));
+}
+
+Int DeviceBuilder::getGridWidth() {
+  return readRegister<NVVM::GridDimXOp>(*this);
+}
 
 Int DeviceBuilder::getBlockIndex() {
   Int x = readRegister<NVVM::BlockIdXOp>(*this);
   Int y = readRegister<NVVM::BlockIdYOp>(*this);
-  return y * readRegister<NVVM::GridDimXOp>(*this) + x;
+  return y * getGridWidth() + x;
 }
 
 void DeviceBuilder::distribute(int64_t count,
@@ -70,7 +83,61 @@ void DeviceBuilder::distribute(int64_t count,
   }
 }
 
-void DeviceBuilder::barrier() { NVVM::Barrier0Op::create(*this); }
+void DeviceBuilder::narrow(Int warp, int64_t numWarps,
+                           function_ref<void()> body,
+                           function_ref<void()> otherwise) {
+  auto branch =
+      scf::IfOp::create(*this, warp < numWarps, /*withElseRegion=*/true);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(branch.elseBlock());
+  otherwise();
+
+  setInsertionPointToStart(branch.thenBlock());
+  llvm::SaveAndRestore narrowed(isNarrowed, true);
+  llvm::SaveAndRestore count(numThreads, numWarps * kWarpSize);
+  llvm::SaveAndRestore position(thread, thread % numThreads);
+  body();
+}
+
+void DeviceBuilder::rolledLoop(Int begin, Int end,
+                               function_ref<void(Int)> body) {
+  rolledLoop(begin, end, {}, [&](Int iteration, ValueRange) {
+    body(iteration);
+    return Values();
+  });
+}
+
+Values DeviceBuilder::rolledLoop(Int begin, Int end, ValueRange initial,
+                                 function_ref<Values(Int, ValueRange)> body) {
+  auto unroll = LLVM::LoopUnrollAttr::get(
+      getContext(), /*disable=*/getBoolAttr(true), {}, {}, {}, {}, {}, {});
+  return loop(begin, end, 1, initial, [&](Int iteration, ValueRange values) {
+    getInsertionBlock()->getParentOp()->setAttr(
+        "loop_annotation",
+        LLVM::LoopAnnotationAttr::get(getContext(), {}, {}, {}, unroll, {}, {},
+                                      {}, {}, {}, {}, {}, {}, {}, {}, {}));
+    return body(iteration, values);
+  });
+}
+
+void DeviceBuilder::barrier() {
+  if (isNarrowed)
+    NVVM::BarrierOp::create(
+        *this, TypeRange(), /*barrierId=*/int32(1), int32(numThreads),
+        /*reductionOp=*/nullptr, /*reductionPredicate=*/Value());
+  else
+    NVVM::Barrier0Op::create(*this);
+}
+
+Value DeviceBuilder::countArrival(Pointer counter, int64_t limit) {
+  NVVM::MembarOp::create(*this, NVVM::MemScopeKind::GPU);
+  Value earlier = LLVM::AtomicRMWOp::create(
+      *this, LLVM::AtomicBinOp::uinc_wrap, counter.getAddress(),
+      int32(limit - 1), LLVM::AtomicOrdering::monotonic,
+      /*syncscope=*/"device");
+  NVVM::MembarOp::create(*this, NVVM::MemScopeKind::GPU);
+  return earlier;
+}
 
 Value DeviceBuilder::shuffleXor(Value value, int64_t laneMask) {
   Type type = value.getType();
@@ -184,6 +251,55 @@ Value DeviceBuilder::fastExp(Value exponent) {
              *this, getF32Type(), getStringAttr("llvm.nvvm.ex2.approx.ftz"),
              binary)
       .getResults();
+}
+
+Value DeviceBuilder::createAssembly(Type type, StringRef text,
+                                    StringRef constraints, ValueRange operands,
+                                    bool hasSideEffects) {
+  return LLVM::InlineAsmOp::create(
+             *this, type, operands, text, constraints, hasSideEffects,
+             /*is_align_stack=*/false, LLVM::TailCallKind::None,
+             /*asm_dialect=*/nullptr, /*operand_attrs=*/nullptr)
+      .getRes();
+}
+
+Values DeviceBuilder::callAssembly(StringRef text, ValueRange updated,
+                                   ValueRange inputs) {
+  auto getClass = [](Type type) -> std::string {
+    return type.isF32() ? "f" : type.isInteger(64) ? "l" : "r";
+  };
+  SmallVector<std::string> constraints;
+  for (Type type : updated.getTypes())
+    constraints.push_back("=" + getClass(type));
+  for (size_t result : llvm::seq(updated.size()))
+    constraints.push_back(std::to_string(result));
+  llvm::append_range(constraints, llvm::map_range(inputs.getTypes(), getClass));
+  Values operands(updated);
+  llvm::append_range(operands, inputs);
+  return unpackStruct(createAssembly(
+      getRegistersType(updated.front().getType(), updated.size()), text,
+      llvm::join(constraints, ","), operands,
+      /*hasSideEffects=*/true));
+}
+
+Values DeviceBuilder::pin(ValueRange values) {
+  return callAssembly("", values, {});
+}
+
+/// A store that never runs, since no grid is deep, is a use that stays in
+/// place.
+void DeviceBuilder::keep(ValueRange values) {
+  for (Value value : values)
+    createAssembly(Type(), "@$0 st.volatile.shared.b32 [$1], $2;", "b,l,r",
+                   {index(1) < readRegister<NVVM::GridDimZOp>(*this),
+                    shared.getAddress(), value},
+                   /*hasSideEffects=*/true);
+}
+
+Value DeviceBuilder::maskAndSet(Value bits, Value mask, Value set) {
+  return createAssembly(getI32Type(), "lop3.b32 $0, $1, $2, $3, 0xea;",
+                        "=r,r,r,r", {bits, mask, set},
+                        /*hasSideEffects=*/false);
 }
 
 Value DeviceBuilder::add(Value lhs, Value rhs) {

@@ -23,14 +23,20 @@ public:
   /// Starts a function that runs in blocks of `numThreads` threads, at the
   /// insertion point of `builder`. `shared` is the block's shared memory.
   DeviceBuilder(Location loc, OpBuilder &builder, int64_t numThreads,
-                Value shared);
+                Value shared, ValueRange extraArguments);
 
   int64_t getNumThreads() const { return numThreads; }
   Int getThread() const { return thread; }
   Int getWarp() const { return thread / kWarpSize; }
   Int getLane() const { return thread % kWarpSize; }
+  /// `getWarp`, in a form that ptxas knows to be the same in all lanes.
+  Int getUniformWarp();
   /// The position of the block in the grid, with x running fastest.
   Int getBlockIndex();
+  /// The blocks along x.
+  Int getGridWidth();
+  /// The values of the generator's extra parameters.
+  ValueRange getExtraArguments() const { return extraArguments; }
   /// The bytes of shared memory.
   Pointer getShared() const { return shared; }
 
@@ -38,8 +44,20 @@ public:
   /// item `first + getThread()`; kept apart, `first` can become an immediate.
   void distribute(int64_t count, function_ref<void(int64_t first)> body);
 
+  /// Has the first `numWarps` warps run `body`, as if they were the whole
+  /// block, and the others `otherwise`. `warp` is the uniform one.
+  void narrow(Int warp, int64_t numWarps, function_ref<void()> body,
+              function_ref<void()> otherwise);
+  /// A `loop` with a step of one that no compiler unrolls.
+  void rolledLoop(Int begin, Int end, function_ref<void(Int)> body);
+  Values rolledLoop(Int begin, Int end, ValueRange initial,
+                    function_ref<Values(Int, ValueRange)> body);
+
   /// Waits for all threads of the block, and orders their memory accesses.
   void barrier();
+  /// Returns an `i32` in global memory and adds one to it, modulo `limit`. The
+  /// block that gets the last number sees what the others wrote before theirs.
+  Value countArrival(Pointer counter, int64_t limit);
   /// Combines `value` over each run of `width` lanes; all of them get the
   /// result.
   Value reduceLanes(Value value, int64_t width,
@@ -71,6 +89,18 @@ public:
   /// `e` to the power of an `f32`, by the hardware's approximation.
   Value fastExp(Value exponent);
 
+  /// An instruction that NVVM lacks, which changes the registers `updated` and
+  /// keeps its place among those that touch memory. Its text counts its
+  /// operands from `$0`: the results, `updated`, and then `inputs`.
+  Values callAssembly(StringRef text, ValueRange updated, ValueRange inputs);
+  /// Keeps LLVM from computing `values` later, or using them earlier, than
+  /// here.
+  Values pin(ValueRange values);
+  /// Keeps ptxas from reusing the registers of some `i32`s before here.
+  void keep(ValueRange values);
+  /// `(bits & mask) | set` in one instruction, even if both are constants.
+  Value maskAndSet(Value bits, Value mask, Value set);
+
   Value add(Value lhs, Value rhs);
   Value subtract(Value lhs, Value rhs);
   Value multiply(Value lhs, Value rhs);
@@ -86,10 +116,14 @@ private:
   /// NVVM's ops reject the 8-bit floats that its intrinsics take.
   Values callFloat8Mma(StringRef instruction, ArrayRef<ValueRange> operands);
   Values unpackStruct(Value aggregate);
+  Value createAssembly(Type type, StringRef text, StringRef constraints,
+                       ValueRange operands, bool hasSideEffects);
 
   int64_t numThreads;
   Int thread;
   Pointer shared;
+  Values extraArguments;
+  bool isNarrowed = false;
 };
 
 } // namespace mlir::asp

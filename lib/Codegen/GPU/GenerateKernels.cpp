@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Generators.h"
+#include "HopperInstructions.h"
 #include "MatmulParts.h"
 #include "sparse-opt/Codegen/GPU/Passes.h"
 #include "sparse-opt/Runtime/ABI.h"
@@ -15,7 +16,6 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::asp {
 #define GEN_PASS_DEF_GENERATEGPUKERNELSPASS
@@ -32,10 +32,8 @@ static constexpr auto kGlobalSpace = unsigned(NVVM::NVVMMemorySpace::Global);
 static constexpr auto kSharedSpace = unsigned(NVVM::NVVMMemorySpace::Shared);
 /// The limit of a grid's x dimension. Further blocks continue along y.
 static constexpr int64_t kMaxGridWidth = std::numeric_limits<int32_t>::max();
-/// What every GPU from sm_80 on can give to one block.
-static constexpr int64_t kMaxSharedBytes = 99 * 1024;
 
-static FailureOr<Generators> createGenerators(Operation *op) {
+static FailureOr<Generators> createGenerators(Operation *op, const Chip &chip) {
   Generators generators;
   if (auto matmul = dyn_cast<MaskedMatmulOp>(op)) {
     auto schedule =
@@ -43,8 +41,13 @@ static FailureOr<Generators> createGenerators(Operation *op) {
     if (!schedule || !getOperandFormat(matmul))
       return op->emitOpError(
           "has no GPU schedule; run --asp-schedule-gpu first");
-    for (GPUTileAttr tile : schedule.getTiles())
-      generators.push_back(createMatmulGenerator(matmul, tile));
+    for (GPUTileAttr tile : schedule.getTiles()) {
+      std::string obstacle = findObstacle(describeProduct(matmul, chip.name),
+                                          getFragmentLayout(matmul), tile);
+      if (!obstacle.empty())
+        return op->emitOpError(obstacle);
+      generators.push_back(createMatmulGenerator(matmul, tile, chip));
+    }
   } else if (auto attention = dyn_cast<AttentionOp>(op)) {
     generators.push_back(createAttentionGenerator(attention));
   } else if (auto norm = dyn_cast<NormOp>(op)) {
@@ -54,13 +57,6 @@ static FailureOr<Generators> createGenerators(Operation *op) {
   } else {
     generators.push_back(createGenericGenerator(cast<linalg::GenericOp>(op)));
   }
-
-  for (const auto &generator : generators)
-    if (generator->getSharedBytes() > kMaxSharedBytes)
-      return op->emitOpError("needs ")
-             << generator->getSharedBytes()
-             << " bytes of shared memory, but a block can count on only "
-             << kMaxSharedBytes;
   return generators;
 }
 
@@ -78,9 +74,21 @@ static void assumeAlignedBuffers(CodeBuilder &builder, Kernel kernel,
                              alignment);
 }
 
+void asp::callRuntime(CodeBuilder &builder, Value call, size_t offset,
+                      ValueRange operands) {
+  Values all = {loadCallField(builder, call, offset, call.getType()), call};
+  llvm::append_range(all, operands);
+  auto types = llvm::to_vector(ValueRange(all).drop_front().getTypes());
+  LLVM::CallOp::create(
+      builder,
+      LLVM::LLVMFunctionType::get(builder.getType<LLVM::LLVMVoidType>(), types),
+      all);
+}
+
 /// Hands a launch of the `index`th GPU function to the runtime.
 static void emitLaunch(CodeBuilder &builder, Value call, ValueRange words,
-                       int64_t index, const Generator &generator, Int blocks) {
+                       int64_t index, const Generator &generator, Int blocks,
+                       ValueRange extras) {
   Pointer launch = builder.allocate(builder.getI8Type(), sizeof(abi::Launch));
   auto set = [&](size_t offset, ValueRange values) {
     Pointer field = (launch + offset).as(builder.getI64Type());
@@ -88,24 +96,59 @@ static void emitLaunch(CodeBuilder &builder, Value call, ValueRange words,
       (field + position).store(toWord(builder, value));
   };
   set(offsetof(abi::Launch, kernel), {builder.index(index)});
+  int64_t width = llvm::alignDown(kMaxGridWidth, generator.getClusterBlocks());
   set(offsetof(abi::Launch, grid),
-      {blocks.min(kMaxGridWidth), blocks.ceilDiv(kMaxGridWidth),
-       builder.index(1)});
+      {blocks.min(width), blocks.ceilDiv(width), builder.index(1)});
   set(offsetof(abi::Launch, threadsPerBlock),
       {builder.index(generator.getNumThreads())});
   set(offsetof(abi::Launch, sharedBytes),
       {builder.index(generator.getSharedBytes())});
-  set(offsetof(abi::Launch, numArguments), {builder.index(words.size())});
-  set(offsetof(abi::Launch, arguments), spillWords(builder, words));
+  set(offsetof(abi::Launch, numArguments),
+      {builder.index(words.size() +
+                     generator.getExtraParameters(builder).size())});
+  Values arguments(words);
+  llvm::append_range(arguments, extras);
+  set(offsetof(abi::Launch, arguments), spillWords(builder, arguments));
+  callRuntime(builder, call, offsetof(abi::Call, launch), launch.getAddress());
+}
 
-  Type pointer = call.getType();
-  Value callee =
-      loadCallField(builder, call, offsetof(abi::Call, launch), pointer);
-  LLVM::CallOp::create(
-      builder,
-      LLVM::LLVMFunctionType::get(builder.getType<LLVM::LLVMVoidType>(),
-                                  {pointer, pointer}),
-      ValueRange{callee, call, launch.getAddress()});
+/// Creates a kernel with no body, and points `builder` at it.
+static LLVM::LLVMFuncOp createFunction(CodeBuilder &builder, Kernel kernel,
+                                       const Generator &generator) {
+  SmallVector<Type> types(kernel.getNumWords(), builder.getI64Type());
+  types.append(generator.getExtraParameters(builder));
+  auto array = dyn_cast<LLVM::LLVMArrayType>(types.back());
+  if (array)
+    types.back() = builder.getType<LLVM::LLVMPointerType>();
+  LLVM::LLVMFuncOp function = createVoidFunction(
+      builder, kernel.getName().str() + generator.getSuffix(), types,
+      LLVM::Linkage::External);
+
+  using LLVM::LLVMDialect, NVVM::NVVMDialect;
+  if (array)
+    function.setArgAttrs(
+        types.size() - 1,
+        {builder.getNamedAttr(LLVMDialect::getByValAttrName(),
+                              TypeAttr::get(array)),
+         builder.getNamedAttr(
+             LLVMDialect::getAlignAttrName(),
+             builder.getI64IntegerAttr(alignof(abi::TensorMap))),
+         builder.getNamedAttr(NVVMDialect::getGridConstantAttrName(),
+                              builder.getUnitAttr())});
+  function->setAttr(NVVMDialect::getKernelFuncAttrName(),
+                    builder.getUnitAttr());
+  function->setAttr(NVVMDialect::getMaxntidAttrName(),
+                    builder.getDenseI32ArrayAttr(generator.getNumThreads()));
+  // A few uniform branches cost less than a load from a table.
+  function.setPassthroughAttr(builder.getArrayAttr(
+      builder.getStrArrayAttr({"no-jump-tables", "true"})));
+  if (int32_t blocks = generator.getResidentBlocks())
+    function->setAttr(NVVMDialect::getMinctasmAttrName(),
+                      builder.getI32IntegerAttr(blocks));
+  if (int32_t blocks = generator.getClusterBlocks(); blocks > 1)
+    function->setAttr(NVVMDialect::getClusterDimAttrName(),
+                      builder.getDenseI32ArrayAttr({blocks, 1, 1}));
+  return function;
 }
 
 namespace {
@@ -141,28 +184,21 @@ DeviceModule::DeviceModule(ModuleOp host, StringRef chip)
   sharedMemory = LLVM::GlobalOp::create(
       builder, LLVM::LLVMArrayType::get(builder.getI8Type(), 0),
       /*isConstant=*/false, LLVM::Linkage::External, "shared_memory",
-      Attribute(),
-      /*alignment=*/128, kSharedSpace);
+      Attribute(), hopper::kBoxAlignment, kSharedSpace);
   symbols.emplace(module);
 }
 
 void DeviceModule::emitFunction(Kernel kernel, const Generator &generator) {
   builder.setLoc(kernel.getOp()->getLoc());
   builder.clearInsertionPoint();
-  LLVM::LLVMFuncOp function = createVoidFunction(
-      builder, kernel.getName().str() + generator.getSuffix(),
-      SmallVector<Type>(kernel.getNumWords(), builder.getI64Type()),
-      LLVM::Linkage::External);
+  LLVM::LLVMFuncOp function = createFunction(builder, kernel, generator);
   symbols->insert(function);
-  function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(),
-                    builder.getUnitAttr());
-  function->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),
-                    builder.getDenseI32ArrayAttr(generator.getNumThreads()));
 
+  ValueRange parameters = function.getArguments();
   DeviceBuilder device(builder.getLoc(), builder, generator.getNumThreads(),
-                       LLVM::AddressOfOp::create(builder, sharedMemory));
-  KernelArguments arguments(device, kernel, function.getArguments(),
-                            kGlobalSpace);
+                       LLVM::AddressOfOp::create(builder, sharedMemory),
+                       parameters.drop_front(kernel.getNumWords()));
+  KernelArguments arguments(device, kernel, parameters, kGlobalSpace);
   assumeAlignedBuffers(device, kernel, arguments);
   Int block = device.getBlockIndex();
   device.when(block < generator.countBlocks(device, arguments),
@@ -185,8 +221,12 @@ void DeviceModule::add(Kernel kernel, const Generators &generators) {
                             /*withElseRegion=*/true);
       builder.setInsertionPointToStart(choice.thenBlock());
     }
-    emitLaunch(builder, call, words, numFunctions++, *generator,
-               generator->countBlocks(builder, arguments));
+    generator->emitLaunches(
+        {builder, arguments, call, [&](Int blocks, ValueRange extras) {
+           emitLaunch(builder, call, words, numFunctions, *generator, blocks,
+                      extras);
+         }});
+    ++numFunctions;
     if (choice)
       builder.setInsertionPointToStart(choice.elseBlock());
   }
@@ -198,19 +238,15 @@ struct GenerateGPUKernelsPass
   using Base::Base;
 
   void runOnOperation() override {
-    if (!llvm::is_contained<ArrayRef<StringRef>>(
-            {"sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_90a"},
-            chip.getValue())) {
-      emitError(getOperation().getLoc())
-          << "cannot generate code for '" << chip
-          << "': sparse tensor cores need one of sm_80, sm_86, sm_87, sm_89, "
-             "sm_90 and sm_90a";
+    const Chip *target =
+        Chip::find(chip, [&] { return emitError(getOperation().getLoc()); });
+    if (!target)
       return signalPassFailure();
-    }
 
     DeviceModule device(getOperation(), chip);
     for (Kernel kernel : Kernel::collect(getOperation())) {
-      FailureOr<Generators> generators = createGenerators(kernel.getOp());
+      FailureOr<Generators> generators =
+          createGenerators(kernel.getOp(), *target);
       if (failed(generators))
         return signalPassFailure();
       device.add(kernel, *generators);

@@ -8,6 +8,7 @@
 #define SPARSE_OPT_LIB_CODEGEN_GPU_GENERATORS_H
 
 #include "DeviceBuilder.h"
+#include "Tiles.h"
 #include "sparse-opt/Codegen/Common/Kernel.h"
 #include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
 
@@ -17,8 +18,23 @@
 
 namespace mlir::asp {
 
-/// Writes one GPU function for a kernel's op. Its blocks are independent and
-/// numbered from zero.
+/// The host code that launches one GPU function.
+struct Launcher {
+  CodeBuilder &builder;
+  const KernelArguments &arguments;
+  /// The `abi::Call`.
+  Value call;
+  /// Queues some blocks, given the `i64` words of the extra parameters.
+  function_ref<void(Int blocks, ValueRange extras)> launch;
+};
+
+/// Calls the function at `offset` bytes in an `abi::Call`, with the call and
+/// then `operands`.
+void callRuntime(CodeBuilder &builder, Value call, size_t offset,
+                 ValueRange operands);
+
+/// Writes one GPU function for a kernel's op. Its blocks are numbered from
+/// zero, and none waits for another outside its cluster.
 class Generator {
 public:
   virtual ~Generator() = default;
@@ -27,6 +43,16 @@ public:
   virtual std::string getSuffix() const { return ""; }
   virtual int64_t getNumThreads() const = 0;
   virtual int64_t getSharedBytes() const { return 0; }
+  /// The neighbouring blocks that start together and can share memory.
+  virtual int64_t getClusterBlocks() const { return 1; }
+  /// If not zero, registers are limited so that this many blocks fit a
+  /// multiprocessor.
+  virtual int64_t getResidentBlocks() const { return 0; }
+  /// The parameters that follow the kernel's words. Each is an `i64`, but the
+  /// last may be an array of them, which the function gets by address.
+  virtual SmallVector<Type> getExtraParameters(Builder &builder) const {
+    return {};
+  }
 
   virtual Int countBlocks(CodeBuilder &builder,
                           const KernelArguments &arguments) const = 0;
@@ -36,14 +62,45 @@ public:
                             const KernelArguments &arguments) const {
     llvm_unreachable("the kernel has a single function");
   }
+  /// Launches the function, with at most `countBlocks` blocks at a time.
+  virtual void emitLaunches(const Launcher &host) const {
+    host.launch(countBlocks(host.builder, host.arguments), {});
+  }
 
   virtual void emitBlock(DeviceBuilder &builder,
                          const KernelArguments &arguments, Int block) const = 0;
 };
 
-/// `tile` is one of those of the op's schedule.
-std::unique_ptr<Generator> createMatmulGenerator(MaskedMatmulOp op,
-                                                 GPUTileAttr tile);
+/// A function with an independent thread for each point of a space.
+class PointGenerator : public Generator {
+public:
+  int64_t getNumThreads() const final { return 128; }
+
+  Int countBlocks(CodeBuilder &builder,
+                  const KernelArguments &arguments) const final {
+    return builder.product(getSpace(arguments)).ceilDiv(getNumThreads());
+  }
+
+  void emitBlock(DeviceBuilder &builder, const KernelArguments &arguments,
+                 Int block) const final {
+    SmallVector<Int> space = getSpace(arguments);
+    Int thread = block * getNumThreads() + builder.getThread();
+    builder.when(thread < builder.product(space), [&] {
+      emitPoint(builder, arguments, builder.delinearize(thread, space));
+    });
+  }
+
+protected:
+  /// The sizes of the space, along the last of which threads are neighbours.
+  virtual SmallVector<Int> getSpace(const KernelArguments &arguments) const = 0;
+  virtual void emitPoint(DeviceBuilder &builder,
+                         const KernelArguments &arguments,
+                         ArrayRef<Int> point) const = 0;
+};
+
+/// `tile` is one of those of the op's schedule, and meets no obstacle.
+std::unique_ptr<Generator>
+createMatmulGenerator(MaskedMatmulOp op, GPUTileAttr tile, const Chip &chip);
 std::unique_ptr<Generator> createAttentionGenerator(AttentionOp op);
 std::unique_ptr<Generator> createNormGenerator(NormOp op);
 std::unique_ptr<Generator> createScatterAddGenerator(ScatterAddOp op);

@@ -16,7 +16,7 @@ using namespace mlir;
 using namespace mlir::asp;
 
 namespace {
-class GenericGenerator : public Generator {
+class GenericGenerator : public PointGenerator {
 public:
   explicit GenericGenerator(linalg::GenericOp op) : op(op) {
     op.getParallelDims(loops);
@@ -36,35 +36,23 @@ public:
       width = chooseVectorWidth(op.getStaticLoopRanges()[loops.back()]);
   }
 
-  int64_t getNumThreads() const override { return 128; }
-
-  Int countBlocks(CodeBuilder &builder,
-                  const KernelArguments &arguments) const override {
-    return builder.product(getThreadSpace(arguments)).ceilDiv(getNumThreads());
-  }
-
-  void emitBlock(DeviceBuilder &builder, const KernelArguments &arguments,
-                 Int block) const override {
-    SmallVector<Int> space = getThreadSpace(arguments);
-    Int thread = block * getNumThreads() + builder.getThread();
-    builder.when(thread < builder.product(space), [&] {
-      PayloadPosition position;
-      position.coordinates.assign(op.getNumLoops(), builder.index(0));
-      for (auto [loop, coordinate] :
-           llvm::zip_equal(loops, builder.delinearize(thread, space)))
-        position.coordinates[loop] =
-            loop == loops.back() ? coordinate * width : coordinate;
-      if (width > 1) {
-        position.lanes = width;
-        position.laneLoop = loops.back();
-      }
-      emitGenericPoint(builder, arguments, op, position);
-    });
-  }
-
 private:
+  void emitPoint(DeviceBuilder &builder, const KernelArguments &arguments,
+                 ArrayRef<Int> point) const override {
+    PayloadPosition position;
+    position.coordinates.assign(op.getNumLoops(), builder.index(0));
+    for (auto [loop, coordinate] : llvm::zip_equal(loops, point))
+      position.coordinates[loop] =
+          loop == loops.back() ? coordinate * width : coordinate;
+    if (width > 1) {
+      position.lanes = width;
+      position.laneLoop = loops.back();
+    }
+    emitGenericPoint(builder, arguments, op, position);
+  }
+
   /// The number of threads along each of `loops`.
-  SmallVector<Int> getThreadSpace(const KernelArguments &arguments) const {
+  SmallVector<Int> getSpace(const KernelArguments &arguments) const override {
     SmallVector<Int> space = selectLoops(arguments.getLoopSizes(), loops);
     if (width > 1)
       space.back() = space.back() / width;

@@ -20,25 +20,11 @@ using namespace mlir;
 using namespace mlir::asp;
 using sparse_opt::FragmentLayout;
 
-static int64_t getActivationBytes(GPUTileAttr tile) {
-  return tile.getTokens() * FragmentLayout::kSliceRowBytes;
-}
-
-/// A stage holds the activations of a slice, and then its weights.
-static int64_t getStageBytes(FragmentLayout layout, GPUTileAttr tile) {
-  return getActivationBytes(tile) + tile.getFeatures() /
-                                        FragmentLayout::kPanelRows *
-                                        layout.getPanelBytes();
-}
-
-int64_t mlir::asp::getMainLoopBytes(MaskedMatmulOp op, GPUTileAttr tile) {
-  return tile.getStages() * getStageBytes(getFragmentLayout(op), tile);
-}
-
 namespace {
 /// A thread's registers for one step, each list in the order of its fragments.
 struct Operands {
-  Values weights, metadata, tokens;
+  SmallVector<WeightFragment, 4> weights;
+  Values metadata, tokens;
 };
 
 /// What one slice hands to the next.
@@ -48,10 +34,16 @@ struct LoopState {
   /// The position in the ring of this slice's stage, and of the last one's.
   Value stage, previousStage;
 
-  Values flatten() const {
+  SmallVector<Values *> getLists() {
+    SmallVector<Values *> lists = {&sums, &operands.metadata, &operands.tokens};
+    for (WeightFragment &fragment : operands.weights)
+      lists.append({&fragment.values, &fragment.held});
+    return lists;
+  }
+
+  Values flatten() {
     Values values = {stage, previousStage};
-    for (const Values *list :
-         {&sums, &operands.weights, &operands.metadata, &operands.tokens})
+    for (const Values *list : getLists())
       values.append(*list);
     return values;
   }
@@ -61,8 +53,7 @@ struct LoopState {
     stage = values[0];
     previousStage = values[1];
     auto next = values.begin() + 2;
-    for (Values *list :
-         {&sums, &operands.weights, &operands.metadata, &operands.tokens})
+    for (Values *list : getLists())
       for (Value &value : *list)
         value = *next++;
   }
@@ -74,15 +65,16 @@ public:
   Values emit();
 
 private:
+  /// A stage holds the activations of a slice, and then its weights.
   Pointer getStage(Int stage) const {
-    return builder.getShared() + stage * getStageBytes(layout, tile);
+    return builder.getShared() + stage * resources.getStageBytes();
   }
   SharedTile getActivations(Int stage) const {
     return {builder, getStage(stage), tile.getTokens(), layout.getPanelDepth(),
             layout.getElementBytes()};
   }
   Pointer getWeights(Int stage) const {
-    return getStage(stage) + getActivationBytes(tile);
+    return getStage(stage) + resources.activationBytes;
   }
 
   void prefetch(Int slice, Int stage);
@@ -93,20 +85,21 @@ private:
 
   DeviceBuilder &builder;
   GPUTileAttr tile;
+  const TileResources &resources;
   WarpTile warp;
   FragmentLayout layout;
   std::unique_ptr<WeightLoader> weights;
   GlobalMatrix input;
   Type sumType;
-  Int firstToken, numSlices;
+  Int firstToken, firstSlice, numSlices;
 };
 } // namespace
 
 MainLoop::MainLoop(const MatmulBlock &block)
-    : builder(block.builder), tile(block.tile), warp(block),
-      layout(getFragmentLayout(block.op)), weights(WeightLoader::create(block)),
-      firstToken(block.firstToken),
-      numSlices(block.sizes.depth.ceilDiv(layout.getPanelDepth()).max(1)) {
+    : builder(block.builder), tile(block.tile), resources(block.resources),
+      warp(block), layout(getFragmentLayout(block.op)),
+      weights(WeightLoader::create(block)), firstToken(block.firstToken),
+      firstSlice(block.firstSlice), numSlices(block.numSlices) {
   MaskedMatmulOp op = block.op;
   sumType = op.getAccumulatorType();
   input = {block.getRow(op.getInputMutable(), builder.index(0)),
@@ -119,8 +112,8 @@ MainLoop::MainLoop(const MatmulBlock &block)
 void MainLoop::prefetch(Int slice, Int stage) {
   builder.when(slice < numSlices, [&] {
     getActivations(stage).fill(input, firstToken,
-                               slice * layout.getPanelDepth());
-    weights->copySlice(slice, getWeights(stage));
+                               (firstSlice + slice) * layout.getPanelDepth());
+    weights->copySlice(firstSlice + slice, getWeights(stage));
   });
   builder.commitCopies();
 }
@@ -132,23 +125,23 @@ void MainLoop::awaitSlice() {
 }
 
 void MainLoop::loadOperands(Int stage, int64_t step, Operands &operands) {
-  // A register of metadata serves a step for each selector.
-  bool needsMetadata = layout.sparse && step % layout.getNumSelectors() == 0;
-  operands = {{}, needsMetadata ? Values() : operands.metadata, {}};
-  for (int64_t fragment = 0; fragment < warp.featureFragments; ++fragment) {
-    Int feature = warp.firstFeature + fragment * 16;
-    operands.weights.append(
-        weights->loadFragment(getWeights(stage), feature, step));
-    if (needsMetadata)
-      operands.metadata.push_back(
-          weights->loadMetadata(getWeights(stage), feature, step));
+  operands.weights.resize(warp.featureFragments);
+  operands.metadata.resize(layout.sparse ? warp.featureFragments : 0);
+  for (auto [index, fragment] : llvm::enumerate(operands.weights)) {
+    Int feature = warp.firstFeature + 16 * index;
+    weights->load(getWeights(stage), feature, step, fragment);
+    if (layout.sparse && step % layout.getNumSelectors() == 0)
+      operands.metadata[index] =
+          weights->loadMetadata(getWeights(stage), feature, step);
   }
 
-  // One load gives a sparse product's fragment, or two of a dense one's.
+  // One load gives a sparse product's fragment, or up to two of a dense one's.
   Int column = builder.index(step * layout.getFragmentDepth());
-  auto [order, tokensPerLoad] = layout.sparse
-                                    ? std::pair(MatrixOrder::SingleRow, 8)
-                                    : std::pair(MatrixOrder::RowMajor, 16);
+  MatrixOrder order = layout.sparse              ? MatrixOrder::SingleRow
+                      : warp.tokenFragments == 1 ? MatrixOrder::Pair
+                                                 : MatrixOrder::RowMajor;
+  int64_t tokensPerLoad = order == MatrixOrder::RowMajor ? 16 : 8;
+  operands.tokens.clear();
   for (int64_t token = 0; token < tile.getWarpTokens(); token += tokensPerLoad)
     operands.tokens.append(
         getActivations(stage).load(warp.firstToken + token, column, order));
@@ -164,14 +157,13 @@ void MainLoop::accumulate(const Operands &operands, int64_t step,
   for (int64_t token = 0; token < warp.tokenFragments; ++token) {
     auto b =
         ArrayRef(operands.tokens).slice(token * tokenRegisters, tokenRegisters);
-    for (int64_t feature = 0; feature < warp.featureFragments; ++feature) {
-      auto a = ArrayRef(operands.weights).slice(feature * 4, 4);
+    for (auto [feature, a] : llvm::enumerate(operands.weights)) {
       auto c = ArrayRef(sums).slice(updated.size(), 4);
       updated.append(layout.sparse
-                         ? builder.sparseMma(type, a, b, c,
+                         ? builder.sparseMma(type, a.values, b, c,
                                              operands.metadata[feature],
                                              step % layout.getNumSelectors())
-                         : builder.mma(type, a, b, c));
+                         : builder.mma(type, a.values, b, c));
     }
   }
   sums = updated;
@@ -206,7 +198,8 @@ void MainLoop::emitSlice(Int slice, LoopState &state) {
 
 Values MainLoop::emit() {
   Int zero = builder.index(0), lastStage = builder.index(tile.getStages() - 1);
-  builder.loop(zero, lastStage, 1, [&](Int slice) { prefetch(slice, slice); });
+  builder.rolledLoop(zero, lastStage,
+                     [&](Int slice) { prefetch(slice, slice); });
   awaitSlice();
 
   LoopState state{
@@ -216,12 +209,12 @@ Values MainLoop::emit() {
       zero,
       lastStage};
   loadOperands(zero, 0, state.operands);
-  state.assign(builder.loop(zero, numSlices, 1, state.flatten(),
-                            [&](Int slice, ValueRange values) {
-                              state.assign(values);
-                              emitSlice(slice, state);
-                              return state.flatten();
-                            }));
+  state.assign(builder.rolledLoop(zero, numSlices, state.flatten(),
+                                  [&](Int slice, ValueRange values) {
+                                    state.assign(values);
+                                    emitSlice(slice, state);
+                                    return state.flatten();
+                                  }));
   return state.sums;
 }
 

@@ -15,29 +15,6 @@ using namespace mlir::asp;
 using sparse_opt::FragmentLayout;
 using sparse_opt::OperandFormat;
 
-std::optional<OperandFormat> mlir::asp::getOperandFormat(MaskedMatmulOp op) {
-  Type type = getElementTypeOrSelf(op.getInput());
-  if (type.isF16())
-    return OperandFormat::F16;
-  if (type.isBF16())
-    return OperandFormat::BF16;
-  if (type.isF32() && op.getTf32())
-    return OperandFormat::TF32;
-  if (op.isQuantized())
-    return type.isInteger() ? OperandFormat::I8 : OperandFormat::F8E4M3;
-  return std::nullopt;
-}
-
-FragmentLayout mlir::asp::getFragmentLayout(MaskedMatmulOp op) {
-  auto schedule = cast<GPUScheduleAttr>(op.getScheduleAttr());
-  FragmentLayout layout{*getOperandFormat(op), schedule.getSparse()};
-  if (auto depth = op->getAttrOfType<IntegerAttr>(kScaleDepthAttrName))
-    layout.scaleDepth = depth.getInt();
-  for (GPUTileAttr tile : schedule.getTiles())
-    layout.rowMultiple = std::max(layout.rowMultiple, tile.getFeatures());
-  return layout;
-}
-
 namespace {
 /// A frozen weight, dense or sparse, that `packFragments` has laid out and
 /// padded.
@@ -47,8 +24,7 @@ public:
       : builder(block.builder), layout(getFragmentLayout(block.op)) {
     MaskedMatmulOp op = block.op;
     sliceBytes = layout.getSliceBytes(*block.sizes.features.getConstant());
-    stageBytes = block.tile.getFeatures() / FragmentLayout::kPanelRows *
-                 layout.getPanelBytes();
+    stageBytes = block.resources.weightBytes;
     int64_t numSlices = layout.getNumSlices(*block.sizes.depth.getConstant());
     Pointer bytes =
         block.arguments.getBuffer(op.getWeight()).data.as(builder.getI8Type());
@@ -58,17 +34,21 @@ public:
 
   void copySlice(Int slice, Pointer stage) const override {
     Int own = builder.getThread() * kChunkBytes;
-    Pointer from = firstSlice + own + slice * sliceBytes, to = stage + own;
+    Pointer from = getPackedSlice(slice) + own, to = stage + own;
     builder.distribute(stageBytes / kChunkBytes, [&](int64_t first) {
       int64_t offset = first * kChunkBytes;
       builder.copyAsync(to + offset, from + offset, kChunkBytes);
     });
   }
 
-  Values loadFragment(Pointer stage, Int feature, int64_t step) const override {
-    return loadRegisters(
-        getPanel(stage, feature) + step * layout.getFragmentBytes(),
-        layout.getFragmentBytes() / FragmentLayout::kRegisterBytes);
+  Pointer getPackedSlice(Int slice) const override {
+    return firstSlice + slice * sliceBytes;
+  }
+
+  void load(Pointer stage, Int feature, int64_t step,
+            WeightFragment &fragment) const override {
+    fragment.values = loadRegisters(
+        getPanel(stage, feature) + step * layout.getFragmentBytes(), 4);
   }
 
   Value loadMetadata(Pointer stage, Int feature, int64_t step) const override {
@@ -106,41 +86,62 @@ public:
         pairType(VectorType::get(
             2, getElementTypeOrSelf(MaskedMatmulOp(block.op).getInput()))) {}
 
-  Values loadFragment(Pointer stage, Int feature, int64_t step) const override {
-    Value nibbles =
-        PackedWeightLoader::loadFragment(stage, feature, step).front();
-    Values scaling = loadScales(stage, feature, step);
-    Values fragment;
+  /// A register of codes is a step, so one load serves several. They are held,
+  /// followed by the scales.
+  void load(Pointer stage, Int feature, int64_t step,
+            WeightFragment &fragment) const override {
+    Pointer panel = getPanel(stage, feature);
+    int64_t numCodes = std::min<int64_t>(layout.getFragmentsPerPanel(), 4);
+    int64_t column = step * layout.getFragmentDepth();
+    Values &held = fragment.held;
+    held.resize(numCodes + layout.getScaleBlockBytes() / kChunkBytes);
+    if (step % numCodes == 0)
+      llvm::copy(
+          loadRegisters(panel + step * layout.getFragmentBytes(), numCodes),
+          held.begin());
+    if (column % layout.scaleDepth == 0)
+      llvm::copy(loadScales(panel, column / layout.scaleDepth),
+                 held.begin() + numCodes);
+
+    fragment.values.clear();
     for (int64_t reg = 0; reg < 4; ++reg)
-      fragment.push_back(
-          decode(nibbles, reg, scaling[reg % 2], scaling[2 + reg % 2]));
-    return fragment;
+      fragment.values.push_back(
+          decode(held[step % numCodes], reg, held[numCodes + reg % 2],
+                 layout.symmetric
+                     ? twice(layout.getCodeBase() | FragmentLayout::kCodeBias)
+                     : held[numCodes + 2 + reg % 2]));
   }
 
 private:
-  /// The scales of the lane's two rows, and then their offsets. Transposing a
+  /// The scales of the lane's two rows, and then any offsets. Transposing a
   /// matrix whose rows are all the same puts each in both halves of a register.
-  Values loadScales(Pointer stage, Int feature, int64_t step) const {
-    int64_t block = step * layout.getFragmentDepth() / layout.scaleDepth;
-    Pointer first =
-        getPanel(stage, feature) +
-        (layout.getScalesOffset() + block * FragmentLayout::kScaleBlockBytes);
-    return builder.loadMatrices(first + builder.getLane() / 8 * kChunkBytes,
-                                /*count=*/4, /*transpose=*/true);
+  Values loadScales(Pointer panel, int64_t block) const {
+    int64_t bytes = layout.getScaleBlockBytes(), count = bytes / kChunkBytes;
+    Pointer first = panel + (layout.getScalesOffset() + block * bytes);
+    return builder.loadMatrices(first +
+                                    builder.getLane() / 8 % count * kChunkBytes,
+                                count, /*transpose=*/true);
+  }
+
+  Value twice(int64_t half) const { return builder.int32(half << 16 | half); }
+  Value asPair(Value bits) const {
+    return LLVM::BitcastOp::create(builder, pairType, bits);
   }
 
   /// A nibble in the last places of a power of two is already a float, so no
-  /// conversion is needed.
+  /// conversion is needed. An f16 has room for the next nibble too, which
+  /// counts in ones under a power that is 16 times smaller.
   Value decode(Value nibbles, int64_t reg, Value scale, Value offset) const {
-    auto twice = [&](int64_t half) { return builder.int32(half << 16 | half); };
-    auto asPair = [&](Value bits) -> Value {
-      return LLVM::BitcastOp::create(builder, pairType, bits);
-    };
-    Value bits =
-        arith::ShRUIOp::create(builder, nibbles, builder.int32(4 * reg));
-    bits = arith::AndIOp::create(builder, bits, twice(0xf));
-    bits = arith::OrIOp::create(builder, bits, twice(layout.getCodeBase()));
-    Value codes = builder.subtract(asPair(bits), asPair(offset));
+    int64_t shift = layout.format == OperandFormat::F16 ? reg % 2 * 4 : 0;
+    int64_t base = layout.getCodeBase() - (shift << 10);
+    Value bits = arith::ShRUIOp::create(builder, nibbles,
+                                        builder.int32(4 * reg - shift));
+    bits = builder.maskAndSet(bits, twice(0xf << shift), twice(base));
+    offset = asPair(offset);
+    if (shift)
+      offset =
+          builder.subtract(offset, builder.floatConstant(pairType, 1024 - 64));
+    Value codes = builder.subtract(asPair(bits), offset);
     return LLVM::BitcastOp::create(builder, builder.getI32Type(),
                                    builder.multiply(codes, asPair(scale)));
   }
@@ -174,15 +175,16 @@ public:
       getTile(stage).fill(weight, firstFeature, column);
   }
 
-  Values loadFragment(Pointer stage, Int feature, int64_t step) const override {
+  void load(Pointer stage, Int feature, int64_t step,
+            WeightFragment &fragment) const override {
     Int column = builder.index(step * layout.getFragmentDepth());
-    if (transposed)
-      return getTile(stage).load(column, feature, MatrixOrder::RowMajor,
-                                 /*transpose=*/true);
-    Values fragment =
-        getTile(stage).load(feature, column, MatrixOrder::ColumnMajor);
-    return layout.format == OperandFormat::TF32 ? builder.roundToTF32(fragment)
-                                                : fragment;
+    fragment.values =
+        transposed
+            ? getTile(stage).load(column, feature, MatrixOrder::RowMajor,
+                                  /*transpose=*/true)
+            : getTile(stage).load(feature, column, MatrixOrder::ColumnMajor);
+    if (layout.format == OperandFormat::TF32)
+      fragment.values = builder.roundToTF32(fragment.values);
   }
 
 private:

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Tiles.h"
 #include "sparse-opt/Codegen/Common/Passes.h"
 #include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Codegen/GPU/Passes.h"
@@ -21,11 +22,13 @@ using namespace mlir;
 
 void asp::buildLowerToGPUPipeline(OpPassManager &pm,
                                   const LowerToGPUOptions &options) {
-  bool hasFloat8 = llvm::is_contained<ArrayRef<StringRef>>(
-      {"sm_89", "sm_90", "sm_90a"}, options.chip.getValue());
+  // The passes below report an unknown chip.
+  const Chip *chip = Chip::find(options.chip);
+  bool hasFloat8 = chip && chip->hasFloat8;
   buildFusionPipeline(pm, options.precision,
                       {.int8 = true, .fp8 = hasFloat8, .tf32Attention = false});
-  pm.addPass(createScheduleGPUPass({options.chip}));
+  pm.addPass(createScheduleGPUPass(
+      {options.chip, options.tuning, options.schedule, options.candidates}));
   pm.addPass(createLowerAffinePass());
   pm.addPass(createOutlineKernelsPass());
   pm.addPass(createGenerateGPUKernelsPass({options.chip}));

@@ -97,7 +97,8 @@ void SharedTile::fillByGather(const GlobalMatrix &source, Int firstRow,
 
 Values SharedTile::load(Int row, Int column, MatrixOrder order,
                         bool transpose) const {
-  Int lane = builder.getLane(), matrix = lane / 8;
+  int64_t count = order == MatrixOrder::Pair ? 2 : 4;
+  Int lane = builder.getLane(), matrix = lane / 8 % count;
   Int down = builder.index(0), across = matrix;
   if (order == MatrixOrder::ColumnMajor)
     std::tie(down, across) = std::pair(matrix % 2, matrix / 2);
@@ -108,5 +109,5 @@ Values SharedTile::load(Int row, Int column, MatrixOrder order,
   return builder.loadMatrices(
       getChunk(down * 8 + lane % 8, column / chunkElements + across) +
           row * (columns * elementBytes),
-      /*count=*/4, transpose);
+      count, transpose);
 }

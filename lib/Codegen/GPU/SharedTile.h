@@ -24,19 +24,21 @@ struct GlobalMatrix {
   bool hasContiguousRows() const { return columnStride.getConstant() == 1; }
 };
 
-/// How the four matrices of one load, each 8 rows of a chunk, lie in a tile.
+/// How the matrices of one load, each 8 rows of a chunk, lie in a tile.
 enum class MatrixOrder {
   /// Two by two, left half first.
   ColumnMajor,
   /// Two by two, top half first.
   RowMajor,
-  /// Side by side.
-  SingleRow
+  /// Four side by side.
+  SingleRow,
+  /// Two side by side.
+  Pair
 };
 
-/// A row-major tile whose sizes are multiples of 16. The 16-byte chunks of each
-/// row are permuted so that the same chunk of eight neighbouring rows, which is
-/// what `ldmatrix` reads at once, covers all banks.
+/// A row-major tile with a multiple of 8 rows and of 16 columns. The 16-byte
+/// chunks of each row are permuted so that the same chunk of eight neighbouring
+/// rows, which is what `ldmatrix` reads at once, covers all banks.
 class SharedTile {
 public:
   SharedTile(DeviceBuilder &builder, Pointer bytes, int64_t rows,
@@ -54,7 +56,7 @@ public:
   /// asynchronous, and is part of the open group.
   void fill(const GlobalMatrix &source, Int firstRow, Int firstColumn) const;
 
-  /// Has the warp load four matrices, from a row that is a multiple of eight
+  /// Has the warp load some matrices, from a row that is a multiple of eight
   /// and a column that starts a chunk. Only 16-bit elements can be transposed.
   Values load(Int row, Int column, MatrixOrder order,
               bool transpose = false) const;

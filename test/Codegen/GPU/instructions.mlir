@@ -7,7 +7,7 @@
 // two steps of a slice share a word of metadata.
 
 // CHECK: gpu.module @kernels [#nvvm.target<O = 3, chip = "sm_80", features = "+ptx85">]
-// CHECK: llvm.func @{{.*}}_16x16({{.*}} attributes {nvvm.kernel, nvvm.maxntid = array<i32: 32>}
+// CHECK: llvm.func @{{.*}}_16x16({{.*}} attributes {nvvm.kernel, nvvm.maxntid = array<i32: 32>
 // CHECK: nvvm.cp.async.shared.global {{.*}}, 16, cache = cg
 // CHECK: nvvm.cp.async.wait.group 2
 // CHECK-NEXT: nvvm.barrier0

@@ -62,3 +62,26 @@ func.func @deep_attention(%x: tensor<4x264xf16>) -> tensor<4x264xf16> {
 
 // expected-error @below {{2 to 16 stages, but got 1}}
 #tile = #asp.gpu_tile<features = 16, tokens = 16, warpFeatures = 16, warpTokens = 16, stages = 1>
+
+// -----
+
+// expected-error @below {{a wgmma tile has 4 or 8 warps}}
+#tile = #asp.gpu_tile<features = 32, tokens = 16, warpFeatures = 16, warpTokens = 16, stages = 2, family = wgmma>
+
+// -----
+
+// expected-error @below {{a cluster is two wgmma tiles}}
+#tile = #asp.gpu_tile<features = 16, tokens = 16, warpFeatures = 16, warpTokens = 16, stages = 2, cluster = 2>
+
+// -----
+
+#maps = [affine_map<(m, k) -> (m, k)>, affine_map<(m, k) -> (k)>, affine_map<(m, k) -> (m)>]
+#schedule = #asp.gpu_schedule<sparse = false, tiles = [
+    <features = 64, tokens = 8, warpFeatures = 16, warpTokens = 8, stages = 2, family = wgmma>]>
+func.func @warpgroups_on_ampere(%x: tensor<4x8xf16>, %w: tensor<8xf16>) -> tensor<4xf32> {
+  %init = tensor.empty() : tensor<4xf32>
+  // expected-error @below {{needs sm_90a for a wgmma tile}}
+  %y = asp.masked_matmul ins(%x, %w : tensor<4x8xf16>, tensor<8xf16>)
+      outs(%init : tensor<4xf32>) {indexing_maps = #maps, schedule = #schedule}
+  return %y : tensor<4xf32>
+}

@@ -8,10 +8,9 @@
 // CHECK-LABEL: func @dynamic_tokens
 // CHECK: %[[PACKED:.*]] = asp.read @w.packed
 // CHECK: asp.masked_matmul ins(%{{.*}}, %[[PACKED]] :
-// CHECK-SAME: #asp.gpu_schedule<sparse = true, minBlocks = 96, tiles = [
-// CHECK-SAME: <features = 128, tokens = 128, warpFeatures = 64, warpTokens = 64, stages = 3>,
-// CHECK-SAME: <features = 64, tokens = 64,
-// CHECK-SAME: <features = 32, tokens = 16,
+// CHECK-SAME: #asp.gpu_schedule<sparse = true, tiles = [
+// CHECK-SAME: <{{[^>]*}}, maxTokens = {{[0-9]+}}>,
+// CHECK-SAME: <features = 128, {{[^>]*}}, stages = {{[0-9]+}}>]>
 #maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
          affine_map<(m, n, k) -> (m, n)>]
 asp.param @w : tensor<100x72xf16> = dense<0.0> : tensor<100x72xf16>
@@ -30,7 +29,7 @@ func.func @dynamic_tokens(%x: tensor<?x72xf16>, %init: tensor<?x100xf32>) -> ten
 // CHECK: asp.param @w {{.*}}kernel = "mma.m16n8k16", reason = "no sparse kernel for 4:8"
 // CHECK: asp.param @w.packed : tensor<16x64xbf16, #asp.packed<bytes = 4096>>
 // CHECK-LABEL: func @few_features
-// CHECK: #asp.gpu_schedule<sparse = false, minBlocks = 96, tiles = [<features = 32, {{[^>]*}}>]>
+// CHECK: #asp.gpu_schedule<sparse = false, tiles = [<features = 32,
 #maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
          affine_map<(m, n, k) -> (m, n)>]
 asp.param @w : tensor<16x64xbf16> = dense<0.0> : tensor<16x64xbf16>
@@ -67,14 +66,25 @@ func.func @static_shapes(%w: tensor<1536x8xf16>,
 
 // -----
 
-// A 4-bit weight keeps its codes: 128 rows of 32 bytes, and two scales and
-// offsets each. Its warps take fewer features to decode.
+// With dynamic features, a launch chooses by the number of blocks.
+
+// CHECK-LABEL: func @dynamic_features
+// CHECK: minBlocks = 96, tiles = [<features = 128, {{[^>]*}}>, <features = 64, {{[^>]*}}>, <features = 32,
+func.func @dynamic_features(%x: tensor<?x8xf16>, %y: tensor<?x?xf32>) {
+  asp.masked_matmul ins(%x, %x : tensor<?x8xf16>, tensor<?x8xf16>) outs(%y : tensor<?x?xf32>)
+      {indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
+                        affine_map<(m, n, k) -> (m, n)>]}
+  return
+}
+
+// -----
+
+// A 4-bit weight keeps its codes: 128 rows of 32 bytes, and two scales each.
 
 // CHECK: asp.param @w {{.*}}kernel = "mma.m16n8k16.int4"
-// CHECK: asp.param @w.packed : tensor<128x64xf16, #asp.packed<bytes = 5120>>
+// CHECK: asp.param @w.packed : tensor<128x64xf16, #asp.packed<bytes = 4608>>
 // CHECK-LABEL: func @four_bits
-// CHECK: asp.scale_depth = 32
-// CHECK-SAME: warpFeatures = 32, warpTokens = 64
+// CHECK: scaleDepth = 32, symmetric = true
 asp.param @w : tensor<128x64xf16> = #asp.group_quantized<
     bits = 4, dim = 1, groupSize = 32, codes = dense<3> : tensor<128x64xi8>,
     scales = dense<0.5> : tensor<128x2xf32>> : tensor<128x64xf16>

@@ -24,6 +24,15 @@ struct LowerToGPUOptions : PassPipelineOptions<LowerToGPUOptions> {
   Option<std::string> chip{*this, "chip",
                            llvm::cl::desc("The GPU architecture"),
                            llvm::cl::init("sm_80")};
+  Option<std::string> tuning{*this, "tuning",
+                             llvm::cl::desc("A tuning table to read")};
+  Option<std::string> schedule{
+      *this, "schedule",
+      llvm::cl::desc(
+          "An #asp.gpu_schedule to force on products with a frozen weight")};
+  Option<std::string> candidates{
+      *this, "candidates",
+      llvm::cl::desc("A file for a tuning table of every candidate schedule")};
 };
 
 /// Adds the passes that turn entry points on tensors into host functions and

@@ -13,20 +13,26 @@ def ScheduleGPUPass : Pass<"asp-schedule-gpu", "::mlir::ModuleOp"> {
   let summary = "Choose tiles for products and pack their weights";
   let description = [{
     Runs after fusion. Gives each `asp.masked_matmul` an `#asp.gpu_schedule`,
-    unless it has one. A product of static shape gets the one tile that suits
+    unless it has one. The tuning table chooses where it has an entry, and a
+    cost model elsewhere. A product of static shape gets the one tile that suits
     it; otherwise the choice among a few is left to the launch.
 
     A frozen weight is replaced by its fragments, in the order in which tensor
     cores take them. With the pattern 2:4, or 1:2 for `tf32`, only the kept half
-    and its positions are stored, and the kernel is sparse. A 4-bit
-    `#asp.group_quantized` weight keeps its codes, and its product gets
-    `asp.scale_depth`: the number of columns that share a stored scale.
+    and its positions are stored and the kernel is sparse, unless a dense one is
+    expected to be faster. A 4-bit `#asp.group_quantized` weight keeps its codes.
 
     Products and attention that tensor cores cannot compute are reported.
   }];
   let options = [
     Option<"chip", "chip", "std::string", /*default=*/"\"sm_80\"",
-           "The GPU architecture">
+           "The GPU architecture">,
+    Option<"tuning", "tuning", "std::string", /*default=*/"",
+           "A tuning table to read">,
+    Option<"schedule", "schedule", "std::string", /*default=*/"",
+           "An #asp.gpu_schedule to force on products with a frozen weight">,
+    Option<"candidates", "candidates", "std::string", /*default=*/"",
+           "A file for a tuning table of every candidate schedule">
   ];
   let dependentDialects = ["::mlir::asp::ASPDialect"];
 }

@@ -147,9 +147,9 @@ GPUScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                         int64_t scaleDepth, bool, Attribute) {
   if (tiles.empty())
     return emitError() << "a schedule needs a tile";
-  if (!llvm::is_contained({0, 32, 64}, scaleDepth) &&
+  if (!llvm::is_contained({0, 32, 64, 128}, scaleDepth) &&
       (sparse || scaleDepth != 16))
-    return emitError() << "'scaleDepth' is 32 or 64, or 16 if not sparse, "
+    return emitError() << "'scaleDepth' is 32, 64 or 128, or 16 if not sparse, "
                           "but got "
                        << scaleDepth;
   return success();
