@@ -230,11 +230,12 @@ def test_a_gpu_model_compiles_anywhere_and_runs_on_the_emulator(folder, tmp_path
     )
 
 
-def test_training_matches_the_tool(tmp_path, capsys):
+def test_training_matches_the_tool(tmp_path, capsys, monkeypatch):
     problem = Problem(tmp_path)
     (tmp_path / "phases").write_text('{"phases": [{"last_epoch": 2}]}')
     flags = ["--prune=2:4", "--lr=0.01", "--no-shuffle", "--freeze=b1", "--freeze=b2"]
     _, expected = problem.train(*flags, "--schedule", tmp_path / "phases")
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")  # Python trains alone even so.
     model = sparse_opt.train(
         problem.path,
         data=problem.data,

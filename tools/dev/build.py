@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from . import packages
-from .common import BUILD, NUM_JOBS, ROOT, capture, run, say
+from .common import BUILD, NUM_JOBS, ROOT, DevError, capture, run, say
 
 DOCS_TARGET = "sparse-opt-doc"
 GENERATED_DOCS = BUILD / "docs"
@@ -14,7 +14,10 @@ REFERENCE_DOCS = ROOT / "docs" / "reference"
 def configure(preset: str = "default") -> Path:
     """Returns the preset's build folder. One that exists keeps its settings."""
     folder = BUILD if preset == "default" else ROOT / f"build-{preset}"
-    packages.install("bindings")
+    try:
+        packages.install("bindings")
+    except DevError as error:
+        say(f"{error}\nGoing on: only the Python package needs nanobind.")
     if not (folder / "build.ninja").exists():
         say(f"configuring {folder.name}")
         capture("cmake", "--preset", preset, "--log-level=WARNING")

@@ -38,14 +38,14 @@ struct TrainOptions {
   unsigned checkpointInterval = 0;
   int numThreads = 0;
   bool emulate = false;
+  /// Whether a process that `mpirun` started trains with the other ranks. It
+  /// may then do so only once, and must exit after a failure, to stop them too.
+  bool joinRanks = true;
 };
 
 /// Trains a model, and compiles the result into the output folder beside its
 /// checkpoint. Results go to `log`; the progress bar, warnings and the cause of
 /// a failure go to `diagnostics`. A failure leaves the last checkpoint intact.
-///
-/// In a process that `mpirun` started, this joins the other ranks, and may be
-/// called only once. After a failure the process must exit, to stop them too.
 LogicalResult train(const TrainOptions &options, llvm::raw_ostream &log,
                     llvm::raw_ostream &diagnostics);
 

@@ -1,5 +1,5 @@
-# <build>/python/sparse_opt is laid out like the package in a wheel, which holds
-# an installation's bin and lib folders too.
+# <build>/python/sparse_opt is laid out like the package in a wheel, where the
+# emulator is in lib.
 
 set(venv_python ${PROJECT_SOURCE_DIR}/.venv/bin/python)
 if(NOT DEFINED Python_EXECUTABLE AND EXISTS ${venv_python})
@@ -22,11 +22,12 @@ endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/sparse_opt)
 file(MAKE_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS sparse_opt/*.py* sparse_opt/py.typed)
-foreach(path IN LISTS sources ITEMS ${PROJECT_BINARY_DIR}/bin ${PROJECT_BINARY_DIR}/lib)
-  cmake_path(GET path FILENAME name)
-  file(CREATE_LINK ${path} ${package}/${name} SYMBOLIC)
+foreach(name IN ITEMS __init__.py _compiler.pyi _driver.py _model.py _options.py
+                      _runtime.pyi _tools.py _torch.py py.typed)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/sparse_opt/${name} ${package}/${name}
+    SYMBOLIC)
 endforeach()
+file(CREATE_LINK ../../lib ${package}/lib SYMBOLIC)
 
 function(add_python_module name library)
   nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN sparse_opt

@@ -149,6 +149,8 @@ static nb::tuple compileModel(const nb::dict &keywords,
 
 static nb::tuple trainModel(const nb::dict &keywords, nb::handle logCallback) {
   TrainOptions options;
+  // MPI answers a failure by ending the process.
+  options.joinRanks = false;
   setFlags(listAllFlags(options), keywords);
   return run(logCallback, [&](raw_ostream &log, raw_ostream &diagnostics) {
     return train(options, log, diagnostics);

@@ -37,14 +37,10 @@ Ranks::getShare(std::span<const int64_t> samples) const {
 
 // MPI's default error handler ends the whole run, so no result needs a check.
 
-Ranks::Ranks() {
-  if (!hasOtherRanks())
+Ranks::Ranks(bool mayJoin) {
+  if (!mayJoin || !hasOtherRanks())
     return;
-  int isStarted, provided;
-  MPI_Initialized(&isStarted);
-  if (isStarted)
-    throw Error("MPI has been started before: a process under mpirun can train "
-                "only once");
+  int provided;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   MPI_Comm_rank(MPI_COMM_WORLD, &index);
   MPI_Comm_size(MPI_COMM_WORLD, &count);
@@ -75,8 +71,8 @@ void Ranks::leave() const {
 
 #else
 
-Ranks::Ranks() {
-  if (hasOtherRanks())
+Ranks::Ranks(bool mayJoin) {
+  if (mayJoin && hasOtherRanks())
     throw Error("this build has no MPI; install Open MPI and build again");
 }
 

@@ -16,7 +16,8 @@ namespace sparse_opt {
 class Ranks {
 public:
   /// Throws `Error` under `mpirun` if the project was built without MPI.
-  Ranks();
+  /// Without `mayJoin`, the process is alone even there.
+  explicit Ranks(bool mayJoin);
 
   int getCount() const { return count; }
   /// The first rank writes all output.

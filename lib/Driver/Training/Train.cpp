@@ -277,7 +277,7 @@ void TrainingLoop::runEpoch(int64_t epoch) {
 
 static LogicalResult trainOrThrow(TrainOptions options, raw_ostream &log,
                                   raw_ostream &diagnostics) {
-  Ranks ranks;
+  Ranks ranks(options.joinRanks);
   checkOptions(options);
   std::optional<MaskSchedule> schedule;
   if (options.schedule)
