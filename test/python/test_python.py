@@ -212,6 +212,18 @@ def test_exported_weights_have_the_authors_names_and_shapes(tmp_path):
         sparse_opt.compile(source, quantize="int8", export_weights=file)
 
 
+@pytest.mark.filterwarnings("error")
+def test_calibration_shows_progress_and_fills_the_typed_report(tmp_path, capsys):
+    problem = Problem(tmp_path, samples=200)
+    samples = [{"x": problem.data["x"][:99]}, {"x": problem.data["x"][99:]}]
+    options = {"prune": "2:4", "calibration": samples, "verbose": True}
+    report = sparse_opt.compile(problem.path, **options).report
+    assert "calibrating 1/2" in capsys.readouterr().out
+    assert report["outputs"][0]["rms_error"] > 0
+    assert report.keys() <= sparse_opt.Report.__annotations__.keys()
+    assert report["layers"][0].keys() <= sparse_opt.Layer.__annotations__.keys()
+
+
 def test_warnings_are_pythons(folder, tmp_path):
     save_file({"w": random(16, 16), "spare": random(3)}, tmp_path / "model.safetensors")
     with pytest.warns(UserWarning, match="does not use 'spare'"):

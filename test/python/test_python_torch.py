@@ -80,3 +80,13 @@ def test_a_module_is_trained_and_written_back(torch, tmp_path):
     assert model.output_names == ["output_0", "output_1"]
     for actual, expected in zip(model(x).values(), net(x), strict=True):
         assert_matches(actual, expected)
+
+
+def test_calibrated_and_reordered_weights_are_written_back(torch, tmp_path):
+    nn, x, weights = torch.nn, torch.randn(256, 16), tmp_path / "weights"
+    net = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 8))
+    options = {"prune": "2:4", "calibration": {"input": x}, "export_weights": weights}
+    model = sparse_opt.compile(net, x, **options)
+    assert model.report["layers"][1]["permuted"]
+    sparse_opt.update_state_dict(net.state_dict(), weights)
+    assert_matches(model(x)["output"], net(x))

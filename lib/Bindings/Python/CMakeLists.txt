@@ -23,7 +23,7 @@ endif()
 set(package ${PROJECT_BINARY_DIR}/python/sparse_opt)
 file(MAKE_DIRECTORY ${package})
 foreach(name IN ITEMS __init__.py _compiler.pyi _driver.py _model.py _options.py
-                      _runtime.pyi _tools.py _torch.py py.typed)
+                      _runtime.pyi _tools.py _torch.py _transcript.py py.typed)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/sparse_opt/${name} ${package}/${name}
     SYMBOLIC)
 endforeach()

@@ -119,27 +119,26 @@ private:
 };
 } // namespace
 
-/// Returns whether `job` succeeded, and its diagnostics.
-static nb::tuple
-run(nb::handle logCallback,
+/// Runs `job` with streams that lead to the two methods of `transcript`.
+static bool
+run(nb::handle transcript,
     function_ref<LogicalResult(raw_ostream &log, raw_ostream &diagnostics)>
         job) {
-  std::string messages;
+  nb::object onLog = transcript.attr("write_log"),
+             onDiagnostics = transcript.attr("write_diagnostics");
   bool isDone = false;
   NativeWork work;
   work.run([&] {
-    CallbackStream log(work, logCallback);
-    llvm::raw_string_ostream diagnostics(messages);
+    CallbackStream log(work, onLog), diagnostics(work, onDiagnostics);
     isDone = succeeded(job(log, diagnostics));
   });
-  return nb::make_tuple(isDone, nb::bytes(messages.data(), messages.size()));
+  return isDone;
 }
 
-static nb::tuple compileModel(const nb::dict &keywords,
-                              nb::handle logCallback) {
+static bool compileModel(const nb::dict &keywords, nb::handle transcript) {
   CompileOptions options;
   setFlags(listFlags(options), keywords);
-  return run(logCallback, [&](raw_ostream &log, raw_ostream &diagnostics) {
+  return run(transcript, [&](raw_ostream &log, raw_ostream &diagnostics) {
     FailureOr<Report> report = compile(options, diagnostics);
     if (succeeded(report))
       report->printTable(log);
@@ -147,12 +146,12 @@ static nb::tuple compileModel(const nb::dict &keywords,
   });
 }
 
-static nb::tuple trainModel(const nb::dict &keywords, nb::handle logCallback) {
+static bool trainModel(const nb::dict &keywords, nb::handle transcript) {
   TrainOptions options;
   // MPI answers a failure by ending the process.
   options.joinRanks = false;
   setFlags(listAllFlags(options), keywords);
-  return run(logCallback, [&](raw_ostream &log, raw_ostream &diagnostics) {
+  return run(transcript, [&](raw_ostream &log, raw_ostream &diagnostics) {
     return train(options, log, diagnostics);
   });
 }

@@ -9,6 +9,7 @@
 #include "../Floats.h"
 #include "sparse-opt/Dialect/ASP/IR/Windows.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Weights.h"
+#include "sparse-opt/Runtime/Interrupt.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -196,6 +197,7 @@ void asp::forEachChunk(ArrayRef<VectorSource> sources,
 
   const Samples &samples = sources.front().stream->getSamples();
   for (size_t batch : llvm::seq(samples.getNumBatches())) {
+    sparse_opt::throwIfInterrupted();
     std::vector<VectorReader> readers;
     readers.reserve(sources.size());
     for (auto [source, chunk] : llvm::zip_equal(sources, chunks)) {

@@ -1,11 +1,7 @@
-from collections.abc import Callable
+from ._transcript import Transcript
 
 COMPILE_KEYWORDS: list[str]
 TRAIN_KEYWORDS: list[str]
 
-def compile(
-    options: dict[str, object], log: Callable[[bytes], object], /
-) -> tuple[bool, bytes]: ...
-def train(
-    options: dict[str, object], log: Callable[[bytes], object], /
-) -> tuple[bool, bytes]: ...
+def compile(options: dict[str, object], transcript: Transcript, /) -> bool: ...
+def train(options: dict[str, object], transcript: Transcript, /) -> bool: ...

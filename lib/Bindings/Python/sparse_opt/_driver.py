@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -16,6 +15,7 @@ from ._options import CompileOptions, StrPath, Tensors, TrainOptions
 from ._runtime import Error, write_tensors
 from ._tools import explain_missing_library
 from ._torch import export_module
+from ._transcript import Transcript
 
 if TYPE_CHECKING:
     import torch
@@ -41,7 +41,7 @@ def compile(
         dynamic_shapes: As for `torch.export.export`. By default the first axis of each
             input may vary, as may the second of an integer or boolean one.
         threads, emulate: As for `load`.
-        verbose: Prints the report as a table.
+        verbose: Prints progress, and the report as a table.
 
     Raises:
         Error: With the cause. Earlier output stays as it was, as it does after Ctrl-C.
@@ -96,16 +96,6 @@ def _as_files(value: object, path: Path) -> object:
     return value
 
 
-def _make_log(verbose: bool) -> Callable[[bytes], None]:
-    decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-
-    def log(text: bytes) -> None:
-        if verbose:
-            print(decode(text), end="", flush=True)
-
-    return log
-
-
 def _run(
     job: Literal["compile", "train"],
     keywords: dict[str, Any],
@@ -138,12 +128,11 @@ def _run(
         files |= {"model": source, "output": folder}
 
         run = _compiler.train if job == "train" else _compiler.compile
-        succeeded, diagnostics = run(files, _make_log(verbose))
-        message = diagnostics.decode(errors="replace").strip()
-        if not succeeded:
-            raise Error(message.removeprefix("error: "))
-        if message:
-            warnings.warn(message.removeprefix("warning: "), stacklevel=3)
+        transcript = Transcript(verbose)
+        if not run(files, transcript):
+            raise Error("\n".join(transcript.errors))
+        for warning in transcript.warnings:
+            warnings.warn(warning, stacklevel=3)
 
         # A GPU model is loaded by its first call, so any machine may compile it.
         if output is not None and keywords.get("target") not in (None, "cpu"):

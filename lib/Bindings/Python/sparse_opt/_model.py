@@ -21,12 +21,19 @@ class Layer(TypedDict):
     sparse_kernel: bool
     reason: NotRequired[str]
     quantization: NotRequired[str]
+    bytes: int
+    permuted: NotRequired[bool]
+    error: NotRequired[float | None]
+    rms_error: NotRequired[float | None]
+    calibration: NotRequired[dict[str, Any]]
 
 
 class Report(TypedDict):
     """The contents of `report.json`."""
 
     layers: list[Layer]
+    held_out_samples: NotRequired[int]
+    outputs: NotRequired[list[dict[str, Any]]]
     unfolded: NotRequired[list[dict[str, str]]]
 
 

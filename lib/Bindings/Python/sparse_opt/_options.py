@@ -19,8 +19,13 @@ class CompileOptions(TypedDict, total=False):
     quantize: str | None
     quantize_rule: str | Sequence[str] | None
     calibration: Tensors | Sequence[Tensors] | None
+    calibration_samples: int | None
+    held_out: Tensors | Sequence[Tensors] | None
+    max_error: float | None
+    permute: Literal["on", "off"] | None
     precision: Literal["f32", "tf32", "f16", "bf16"] | None
     target: str | None
+    tuning: StrPath | None
     weights: Tensors | None
     export_onnx: StrPath | None
     export_spqr: StrPath | None
@@ -32,6 +37,7 @@ class TrainOptions(CompileOptions, total=False):
     """The flags of `sparse-train`."""
 
     validation: Tensors | None
+    teacher: StrPath | None
     temperature: float | None
     optimizer: Literal["sgd", "momentum", "adam", "adamw"] | None
     lr: float | None
