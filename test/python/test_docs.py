@@ -14,6 +14,7 @@ from dev.common import TRANSFORMERS
 from harness import needs_ptxas, save_onnx, tool
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+QUICK = {"README.md", "compiling.md", "embedding.md", "python.md"}
 NEEDS_PYTORCH = re.compile("torch|transformers")
 
 
@@ -28,8 +29,12 @@ def read_commands(page):
 
 
 def pages_with(read, *arguments):
-    pages = [page for page in PAGES if read(page, *arguments)]
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    cases = [
+        pytest.param(p, id=p.name, marks=() if p.name in QUICK else pytest.mark.long)
+        for p in PAGES
+        if read(p, *arguments)
+    ]
+    return pytest.mark.parametrize("page", cases)
 
 
 @pytest.fixture(scope="module")
