@@ -156,10 +156,10 @@ Status cuDeviceGetAttribute(int *value, int attribute, int device) {
       {8, kDefaultSharedBytes},                // MAX_SHARED_MEMORY_PER_BLOCK
       {10, kWarpSize},                         // WARP_SIZE
       {16, primary.device.numMultiprocessors}, // MULTIPROCESSOR_COUNT
-      {38, 50 << 20},                          // L2_CACHE_SIZE
-      {39, kThreadsPerMultiprocessor},         // MAX_THREADS_PER_MULTIPROCESSOR
-      {75, 9},                                 // COMPUTE_CAPABILITY_MAJOR
-      {76, 0},                                 // COMPUTE_CAPABILITY_MINOR
+      {38, 0},                         // L2_CACHE_SIZE: there is no cache
+      {39, kThreadsPerMultiprocessor}, // MAX_THREADS_PER_MULTIPROCESSOR
+      {75, 9},                         // COMPUTE_CAPABILITY_MAJOR
+      {76, 0},                         // COMPUTE_CAPABILITY_MINOR
       {81,
        kSharedBytesPerMultiprocessor}, // MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
       {97, kMaxSharedBytes},           // MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
@@ -260,6 +260,14 @@ Status cuMemcpyDtoHAsync_v2(void *to, DevicePointer from, size_t size,
                             Stream *stream) {
   return enqueueTransfer(stream, size, [=] {
     std::memcpy(nonNull(to), primary.device.memory.read(from, size), size);
+  });
+}
+
+Status cuMemcpyDtoDAsync_v2(DevicePointer to, DevicePointer from, size_t size,
+                            Stream *stream) {
+  return enqueueTransfer(stream, size, [=] {
+    const uint8_t *source = primary.device.memory.read(from, size);
+    std::memmove(primary.device.memory.write(to, size), source, size);
   });
 }
 

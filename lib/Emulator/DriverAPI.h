@@ -72,6 +72,8 @@ Status cuMemcpyHtoDAsync_v2(DevicePointer to, const void *from, size_t size,
                             Stream *stream);
 Status cuMemcpyDtoHAsync_v2(void *to, DevicePointer from, size_t size,
                             Stream *stream);
+Status cuMemcpyDtoDAsync_v2(DevicePointer to, DevicePointer from, size_t size,
+                            Stream *stream);
 Status cuMemsetD8_v2(DevicePointer to, unsigned char value, size_t size);
 Status cuMemsetD8Async(DevicePointer to, unsigned char value, size_t size,
                        Stream *stream);

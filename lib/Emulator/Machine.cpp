@@ -147,7 +147,7 @@ Cluster::Cluster(Grid &grid) : grid(grid) {
 
 void Cluster::start(uint64_t newIndex) {
   index = newIndex;
-  history.reset(blocks.size(), blocks.front().warps.size());
+  history.reset(blocks.size());
   phase = 0;
   for (Clock *clock : {&arrived, &completed, &flags})
     clock->clear();

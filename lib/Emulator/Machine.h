@@ -21,7 +21,6 @@ namespace sparse_opt::emulator {
 
 /// A set of the warps of a block.
 using WarpMask = uint32_t;
-inline constexpr unsigned kMaxWarps = 32;
 
 inline constexpr unsigned kThreadsPerMultiprocessor = 2048;
 inline constexpr unsigned kRegistersPerMultiprocessor = 65536;

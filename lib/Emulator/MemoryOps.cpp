@@ -219,6 +219,18 @@ static Action decodeMapAddress(Statement &s) {
   };
 }
 
+using Matrix = uint16_t[8][8];
+
+static void transpose(Matrix &matrix) {
+  for (unsigned row = 0; row < 8; ++row)
+    for (unsigned column = 0; column < row; ++column)
+      std::swap(matrix[row][column], matrix[column][row]);
+}
+
+static uint8_t *getPair(Matrix &matrix, unsigned lane) {
+  return reinterpret_cast<uint8_t *>(&matrix) + 4 * lane;
+}
+
 /// Lane 8m + r points to row r of matrix m. Lane 4g + t holds the elements 2t
 /// and 2t + 1 of row g of each matrix, or with `.trans` those of column g.
 static Action decodeMatrixAccess(Statement &s) {
@@ -227,24 +239,20 @@ static Action decodeMatrixAccess(Statement &s) {
   s.requireOneOf({"b16"});
   unsigned count = 1 << s.requireOneOf({"x1", "x2", "x4"});
   LaneMask rowLanes = kAllLanes >> (kWarpSize - 8 * count);
-  bool transpose = s.take("trans");
+  bool transposed = s.take("trans");
   Space space = takeSpace(s);
-  using Matrix = uint16_t[8][8];
-  auto at = [transpose](Matrix &matrix, unsigned lane,
-                        unsigned half) -> uint16_t & {
-    unsigned g = lane / 4, k = lane % 4 * 2 + half;
-    return transpose ? matrix[k][g] : matrix[g][k];
-  };
 
   if (s.is("stmatrix")) {
     Reference rows{space, s.takeAddress(), 16};
     return [=, sources = s.takeSources(count)](Warp &warp, LaneMask lanes) {
       checkWholeWarp(lanes);
       Matrix matrices[4];
-      for (unsigned m = 0; m < count; ++m)
+      for (unsigned m = 0; m < count; ++m) {
         for (unsigned lane = 0; lane < kWarpSize; ++lane)
-          for (unsigned half : {0, 1})
-            at(matrices[m], lane, half) = warp[sources[m]][lane] >> 16 * half;
+          std::memcpy(getPair(matrices[m], lane), &warp[sources[m]][lane], 4);
+        if (transposed)
+          transpose(matrices[m]);
+      }
       rows.access(warp, rowLanes, Access::Write,
                   [&](unsigned lane, uint8_t *bytes) {
                     std::memcpy(bytes, matrices[lane / 8][lane % 8], 16);
@@ -260,11 +268,13 @@ static Action decodeMatrixAccess(Statement &s) {
                 [&](unsigned lane, uint8_t *bytes) {
                   std::memcpy(matrices[lane / 8][lane % 8], bytes, 16);
                 });
-    for (unsigned m = 0; m < count; ++m)
+    for (unsigned m = 0; m < count; ++m) {
+      if (transposed)
+        transpose(matrices[m]);
       warp.compute(results[m], lanes, [&](unsigned lane) {
-        return at(matrices[m], lane, 0) | uint32_t(at(matrices[m], lane, 1))
-                                              << 16;
+        return loadBytes(getPair(matrices[m], lane), 4);
       });
+    }
   };
 }
 

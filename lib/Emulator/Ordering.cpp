@@ -21,17 +21,16 @@ void Clock::fenceProxy() {
     entry.proxied = entry.complete;
 }
 
-void History::reset(unsigned blocks, unsigned warps) {
+void History::reset(unsigned blocks) {
   events.assign(1, Event());
   numAgents = kNumFixedAgents;
   numBlocks = blocks;
-  warpsPerBlock = warps;
 }
 
 std::string History::getWarpName(unsigned warp) const {
-  std::string name = "warp " + std::to_string(warp % warpsPerBlock);
+  std::string name = "warp " + std::to_string(warp % kMaxWarps);
   if (numBlocks > 1)
-    name += " of cluster rank " + std::to_string(warp / warpsPerBlock);
+    name += " of cluster rank " + std::to_string(warp / kMaxWarps);
   return name;
 }
 

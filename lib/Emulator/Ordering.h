@@ -20,6 +20,8 @@
 
 namespace sparse_opt::emulator {
 
+inline constexpr unsigned kMaxWarps = 32;
+
 using Agent = uint32_t;
 using Time = uint32_t;
 
@@ -73,7 +75,7 @@ struct Event {
   Agent agent = 0;
   Time time = 0;
   Kind kind = Plain;
-  /// The warp that started it, counted through the cluster.
+  /// The warp that started it, plus `kMaxWarps` times the rank of its block.
   uint16_t warp = 0;
   /// Marks the global bytes that it wrote, if it wrote any.
   uint32_t stamp = 0;
@@ -85,7 +87,7 @@ using EventId = uint32_t;
 /// The agents and events of one cluster.
 class History {
 public:
-  void reset(unsigned blocks, unsigned warps);
+  void reset(unsigned blocks);
 
   Agent addAgent() { return numAgents++; }
   EventId add(Event event) {
@@ -104,7 +106,7 @@ private:
 
   std::vector<Event> events;
   Agent numAgents = 0;
-  unsigned numBlocks = 0, warpsPerBlock = 0;
+  unsigned numBlocks = 0;
 };
 
 } // namespace sparse_opt::emulator

@@ -47,16 +47,24 @@ inline SharedMemory::ListId SharedMemory::prepend(ListId list, EventId event,
   return lists[list].successor = lists.size() - 1;
 }
 
-inline void SharedMemory::update(Cell &cell, Access kind, EventId id,
-                                 const Clock &clock, uint32_t address) {
+[[noreturn, gnu::cold, gnu::noinline]] static void
+reportRace(const History &history, uint32_t address, const Event &later,
+           bool writes, const Event &earlier, bool earlierWrites) {
+  fail(Status::LaunchFailed, "shared-memory race at offset ", address, ": ",
+       history.describeRace(later, writes ? "write" : "read", earlier,
+                            earlierWrites ? "write" : "read"));
+}
+
+[[gnu::always_inline]] inline void SharedMemory::update(Cell &cell, Access kind,
+                                                        EventId id,
+                                                        const Clock &clock,
+                                                        uint32_t address) {
   const Event &event = history[id], &writer = history[cell.writer];
   bool writes = kind != Access::Read, isStrong = event.kind == Event::Strong;
   auto checkAfter = [&](const Event &earlier, bool earlierWrites) {
     if (!earlier.isBefore(clock) &&
         !(isStrong && earlier.kind == Event::Strong))
-      fail(Status::LaunchFailed, "shared-memory race at offset ", address, ": ",
-           history.describeRace(event, writes ? "write" : "read", earlier,
-                                earlierWrites ? "write" : "read"));
+      reportRace(history, address, event, writes, earlier, earlierWrites);
   };
 
   if (!cell.writer && kind != Access::Write)

@@ -84,24 +84,27 @@ void TileProduct::readMetadata(Warp &warp, Slot metadata, unsigned selector,
   bool ordered = rule != Metadata::Unordered || isFP8(type);
   unsigned wordsPerQuad = getWordsPerQuad(type, depth);
   LaneMask quad = ((1 << wordsPerQuad) - 1) << selector * wordsPerQuad;
+  // Local copies, since the stores of bytes below might alias members.
+  bool isTF32 = type == kTF32, isNarrow = type.bits == 8;
   warp.forEachLane(quad * 0x11111111, [&](unsigned lane) {
+    uint32_t nibbles = warp[metadata][lane];
     unsigned word = lane & (wordsPerQuad - 1);
     for (unsigned j = 0; j < 8; ++j) {
-      unsigned nibble = warp[metadata][lane] >> 4 * j & 0xf;
-      unsigned row = lane / 4 + 8 * (type.bits == 8 ? word % 2 : j / 4);
-      unsigned chunk = type.bits == 8 ? 8 * (word / 2) + j : 4 * word + j % 4;
+      unsigned nibble = nibbles >> 4 * j & 0xf;
+      unsigned row = lane / 4 + 8 * (isNarrow ? word % 2 : j / 4);
+      unsigned chunk = isNarrow ? 8 * (word / 2) + j : 4 * word + j % 4;
       auto reject = [&](const char *why) {
         fail(Status::IllegalInstruction, "illegal sparse metadata ",
              Hex{nibble}, " for row ", row, ", chunk ", chunk, ": ", why);
       };
       if (nibble == 0 && rule == Metadata::OrderedOrZeroFilled) {
-        unsigned count = type == kTF32 ? 1 : 2;
+        unsigned count = isTF32 ? 1 : 2;
         if (std::count(&a[row][count * chunk], &a[row][count * chunk] + count,
                        0.0f) == count)
           nibble = 0x4;
       }
       unsigned first = nibble & 3, second = nibble >> 2;
-      if (type == kTF32) {
+      if (isTF32) {
         if (nibble != 0x4 && nibble != 0xe)
           reject("tf32 allows only 0x4 and 0xe");
         positions[row][chunk] = 2 * chunk + (nibble == 0xe);

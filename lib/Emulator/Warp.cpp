@@ -113,8 +113,7 @@ void Warp::poll(const char *what, uint64_t address, uint64_t state) {
 
 EventId Warp::addEvent(Event::Kind kind, Agent completer, Time time) {
   return cluster.history.add(
-      {completer, time, kind,
-       uint16_t(block.rank * block.warps.size() + index)});
+      {completer, time, kind, uint16_t(block.rank * kMaxWarps + index)});
 }
 
 EventId Warp::getEvent(Event::Kind kind) {
