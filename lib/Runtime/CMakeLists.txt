@@ -8,6 +8,7 @@ add_sparse_opt_library(SparseOptRuntime
   CPUDevice.cpp
   CPUFeatures.cpp
   CUDADriver.cpp
+  CUDAGraphs.cpp
   File.cpp
   GPUDevice.cpp
   HostBuffer.cpp

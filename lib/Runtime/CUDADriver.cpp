@@ -7,6 +7,7 @@
 #include "CUDADriver.h"
 
 #include "sparse-opt/Runtime/Error.h"
+#include "sparse-opt/Runtime/Model.h"
 
 using namespace sparse_opt;
 using namespace sparse_opt::cuda;
@@ -16,9 +17,14 @@ Driver::Driver(bool emulate)
   library.lookUp("cuCtxSetCurrent", ctxSetCurrent);
   library.lookUp("cuFuncSetAttribute", funcSetAttribute);
   library.lookUp("cuGetErrorString", getErrorString);
+  library.lookUp("cuGraphDestroy", graphDestroy);
+  library.lookUp("cuGraphExecDestroy", graphExecDestroy);
+  library.lookUp("cuGraphInstantiateWithFlags", graphInstantiate);
+  library.lookUp("cuGraphLaunch", graphLaunch);
   library.lookUp("cuLaunchKernel", launchKernel);
   library.lookUp("cuMemAlloc_v2", memAlloc);
   library.lookUp("cuMemFree_v2", memFree);
+  library.lookUp("cuMemcpyDtoDAsync_v2", memcpyDtoDAsync);
   library.lookUp("cuMemcpyDtoHAsync_v2", memcpyDtoHAsync);
   library.lookUp("cuMemcpyHtoDAsync_v2", memcpyHtoDAsync);
   library.lookUp("cuMemcpyHtoD_v2", memcpyHtoD);
@@ -26,8 +32,10 @@ Driver::Driver(bool emulate)
   library.lookUp("cuModuleGetFunction", moduleGetFunction);
   library.lookUp("cuModuleLoadData", moduleLoadData);
   library.lookUp("cuModuleUnload", moduleUnload);
+  library.lookUp("cuStreamBeginCapture_v2", streamBeginCapture);
   library.lookUp("cuStreamCreate", streamCreate);
   library.lookUp("cuStreamDestroy_v2", streamDestroy);
+  library.lookUp("cuStreamEndCapture", streamEndCapture);
   library.lookUp("cuStreamSynchronize", streamSynchronize);
   library.lookUp("cuTensorMapEncodeTiled", tensorMapEncodeTiled);
   if (emulate)
@@ -47,6 +55,8 @@ Driver::Driver(bool emulate)
   check(primaryCtxRetain(&context, device), "open the GPU");
   check(deviceGetAttribute(&numMultiprocessors, kMultiprocessorCount, device),
         "count the GPU's multiprocessors");
+  check(deviceGetAttribute(&cacheBytes, kCacheBytes, device),
+        "size the GPU's cache");
 }
 
 const Driver &Driver::get(bool emulate) {
@@ -61,13 +71,11 @@ const Driver &Driver::get(bool emulate) {
   } catch (const Error &error) {
     if (emulate)
       throw Error("cannot load the emulator: ", error.what());
-    throw Error(
-        "the model was compiled for a GPU, but no CUDA GPU is available (",
-        error.what(),
-        "); use --emulate to run it on the emulator, or compile it with "
-        "--target cpu");
+    throw Error("no CUDA GPU is available (", error.what(), ")");
   }
 }
+
+void sparse_opt::requireGPU() { Driver::get(/*emulate=*/false); }
 
 void Driver::check(Result result, std::string_view action) const {
   if (result == kSuccess)

@@ -26,8 +26,10 @@ inline constexpr Result kNoBinaryForGPU = 209;
 /// A `CUfunction_attribute`.
 inline constexpr int kMaxDynamicSharedBytes = 8;
 
-/// A `CUdevice_attribute`.
-inline constexpr int kMultiprocessorCount = 16;
+/// Values of `CUdevice_attribute`.
+inline constexpr int kMultiprocessorCount = 16, kCacheBytes = 38;
+/// A `CUstream_flags` and a `CUstreamCaptureMode`.
+inline constexpr int kNonBlockingStream = 1, kRelaxedCapture = 2;
 /// A `CUtensorMapDataType`, `CUtensorMapInterleave`, `CUtensorMapSwizzle`,
 /// `CUtensorMapL2promotion` and `CUtensorMapFloatOOBfill`.
 inline constexpr int kMapOfBytes = 0, kNoInterleave = 0, kSwizzle128 = 3,
@@ -37,6 +39,8 @@ using Context = struct OpaqueContext *;
 using Module = struct OpaqueModule *;
 using Function = struct OpaqueFunction *;
 using Stream = struct OpaqueStream *;
+using Graph = struct OpaqueGraph *;
+using GraphExec = struct OpaqueGraphExec *;
 using Address = uint64_t;
 
 /// The driver's functions, and the primary context of the first GPU.
@@ -61,10 +65,17 @@ public:
   Result (*memcpyHtoD)(Address, const void *, size_t);
   Result (*memcpyHtoDAsync)(Address, const void *, size_t, Stream);
   Result (*memcpyDtoHAsync)(void *, Address, size_t, Stream);
+  Result (*memcpyDtoDAsync)(Address, Address, size_t, Stream);
   Result (*memsetD8Async)(Address, unsigned char, size_t, Stream);
   Result (*streamCreate)(Stream *, unsigned flags);
   Result (*streamDestroy)(Stream);
   Result (*streamSynchronize)(Stream);
+  Result (*streamBeginCapture)(Stream, int mode);
+  Result (*streamEndCapture)(Stream, Graph *);
+  Result (*graphInstantiate)(GraphExec *, Graph, uint64_t flags);
+  Result (*graphLaunch)(GraphExec, Stream);
+  Result (*graphDestroy)(Graph);
+  Result (*graphExecDestroy)(GraphExec);
   Result (*launchKernel)(Function, unsigned gridX, unsigned gridY,
                          unsigned gridZ, unsigned blockX, unsigned blockY,
                          unsigned blockZ, unsigned sharedBytes, Stream,
@@ -75,7 +86,7 @@ public:
                                  const uint32_t *steps, int interleave,
                                  int swizzle, int promotion, int fill);
 
-  int numMultiprocessors = 0;
+  int numMultiprocessors = 0, cacheBytes = 0;
   /// Null for NVIDIA's driver.
   const char *(*emulatorCounts)() = nullptr;
 
@@ -86,6 +97,27 @@ private:
   Context context = nullptr;
   Result (*ctxSetCurrent)(Context);
   Result (*getErrorString)(Result, const char **);
+};
+
+/// Owns a resource of the driver.
+template <typename Handle, auto Release>
+class Resource {
+public:
+  explicit Resource(const Driver &driver) : driver(driver) {}
+  Resource(const Resource &) = delete;
+  Resource &operator=(const Resource &) = delete;
+  ~Resource() { reset(); }
+
+  void reset() {
+    if (handle && driver.makeCurrent() == kSuccess)
+      (driver.*Release)(handle);
+    handle = {};
+  }
+
+  Handle handle{};
+
+protected:
+  const Driver &driver;
 };
 
 } // namespace sparse_opt::cuda

@@ -24,6 +24,14 @@ struct Request {
   int64_t workspaceBytes = 0;
   /// If not null, gets the time of each kernel.
   std::vector<LayerTime> *profile = nullptr;
+
+  struct Timing {
+    /// The position of an input to keep out of the cache.
+    std::optional<size_t> coldInput;
+    std::optional<double> microseconds;
+  };
+  /// If not null, a GPU repeats the kernels and times them.
+  Timing *timing = nullptr;
 };
 
 /// The part of an execution context that depends on the device.

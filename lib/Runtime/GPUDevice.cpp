@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "CUDADriver.h"
+#include "CUDAGraphs.h"
 #include "Device.h"
 #include "File.h"
 #include "sparse-opt/Runtime/Error.h"
@@ -18,29 +18,9 @@
 #include <utility>
 
 using namespace sparse_opt;
+using cuda::Resource;
 
 namespace {
-
-/// Owns a resource of the driver.
-template <typename Handle, auto Release>
-class Resource {
-public:
-  explicit Resource(const cuda::Driver &driver) : driver(driver) {}
-  Resource(const Resource &) = delete;
-  Resource &operator=(const Resource &) = delete;
-  ~Resource() { reset(); }
-
-  void reset() {
-    if (handle && driver.makeCurrent() == cuda::kSuccess)
-      (driver.*Release)(handle);
-    handle = {};
-  }
-
-  Handle handle{};
-
-protected:
-  const cuda::Driver &driver;
-};
 
 /// Device memory that only grows.
 class DeviceBuffer : public Resource<cuda::Address, &cuda::Driver::memFree> {
@@ -111,6 +91,11 @@ private:
   /// Runs `action` for compiled code, unless an earlier one has failed.
   template <typename Action>
   static void attempt(const abi::Call *call, Action action);
+  /// Queues the kernels of a call on `target`.
+  void enqueue(const Request &request, const abi::Call &call,
+               cuda::Stream target);
+  void submit(const Request &request, const abi::Call &call);
+  void time(const Request &request, const abi::Call &call);
   void uploadInputs(const Request &request);
   void download(std::span<std::byte> target, const void *source);
 
@@ -124,6 +109,12 @@ private:
   DeviceBuffer workspace{driver}, failedCheck{driver}, scratch{driver};
   std::vector<const void *> inputs;
   std::vector<void *> outputs, kernelArguments;
+  /// Where compiled code launches: `stream`, or one that is being captured.
+  cuda::Stream launchStream = nullptr;
+  cuda::ReplayCache replays{driver};
+  cuda::ReplayCache::Key key;
+  /// Copies of an input, for timing.
+  DeviceBuffer copies{driver};
   /// Kept for later, since an exception cannot pass through compiled code.
   std::exception_ptr launchFailure;
 };
@@ -134,10 +125,22 @@ private:
 // GPUDevice
 //===----------------------------------------------------------------------===//
 
+static const cuda::Driver &getDriver(bool emulate) {
+  try {
+    return cuda::Driver::get(emulate);
+  } catch (const Error &error) {
+    if (emulate)
+      throw;
+    throw Error("the model was compiled for a GPU, but ", error.what(),
+                "; use --emulate to run it on the emulator, or compile it with "
+                "--target cpu");
+  }
+}
+
 GPUDevice::GPUDevice(const std::filesystem::path &folder,
                      const Manifest &manifest,
                      std::span<const TensorView> tensors, bool emulate)
-    : driver(cuda::Driver::get(emulate)) {
+    : driver(getDriver(emulate)) {
   driver.check(driver.makeCurrent(), "use the GPU");
   auto load = [&](const char *name) {
     return driver.moduleLoadData(&module.handle,
@@ -238,8 +241,7 @@ void GPUExecutor::launch(const abi::Call *call, const abi::Launch *launch) {
     for (const int64_t &argument :
          std::span(launch->arguments, launch->numArguments))
       self.kernelArguments.push_back(const_cast<int64_t *>(&argument));
-    self.device.launch(*launch, self.kernelArguments.data(),
-                       self.stream.handle);
+    self.device.launch(*launch, self.kernelArguments.data(), self.launchStream);
   });
 }
 
@@ -305,6 +307,72 @@ const void *GPUExecutor::getState(size_t position, int64_t size) {
   return data;
 }
 
+void GPUExecutor::enqueue(const Request &request, const abi::Call &call,
+                          cuda::Stream target) {
+  launchStream = target;
+  request.function(&call);
+  if (launchFailure)
+    std::rethrow_exception(std::exchange(launchFailure, nullptr));
+}
+
+/// Compiled code never sees the contents of a tensor, so its launches depend
+/// only on sizes and addresses.
+void GPUExecutor::submit(const Request &request, const abi::Call &call) {
+  key.assign({reinterpret_cast<int64_t>(request.function),
+              reinterpret_cast<int64_t>(call.workspace)});
+  key.insert(key.end(), request.symbols.begin(), request.symbols.end());
+  auto addAddresses = [&](const auto &addresses) {
+    for (const void *address : addresses)
+      key.push_back(reinterpret_cast<int64_t>(address));
+  };
+  addAddresses(inputs);
+  addAddresses(outputs);
+  addAddresses(parameters);
+  auto work = [&](cuda::Stream target) { enqueue(request, call, target); };
+  // By reference, so that the `std::function` does not allocate.
+  replays.submit(key, stream.handle, std::ref(work));
+}
+
+void GPUExecutor::time(const Request &request, const abi::Call &call) {
+  constexpr int64_t kMaxCopies = 1024, kMinCalls = 20;
+  Request::Timing &timing = *request.timing;
+  int64_t numCopies = 1, pitch = 0;
+  char *firstCopy = nullptr;
+  if (timing.coldInput) {
+    int64_t size = request.inputs[*timing.coldInput]->getByteSize();
+    pitch = (size / abi::kBufferAlignment + 1) * abi::kBufferAlignment;
+    numCopies =
+        std::clamp<int64_t>(3 * driver.cacheBytes / pitch + 1, 2, kMaxCopies);
+    firstCopy = static_cast<char *>(copies.reserve(numCopies * pitch));
+    for (int64_t index = 0; index < numCopies; ++index)
+      driver.check(
+          driver.memcpyDtoDAsync(copies.handle + index * pitch,
+                                 inputBuffers[*timing.coldInput].handle, size,
+                                 stream.handle),
+          "copy an input on the GPU");
+  }
+  // What an earlier call left must not pass for a result.
+  for (size_t i = 0; i < outputs.size(); ++i)
+    driver.check(driver.memsetD8Async(outputBuffers[i].handle, 0xff,
+                                      request.outputs[i].size(), stream.handle),
+                 "run the model");
+
+  bool isEmulated = driver.emulatorCounts;
+  int64_t numCalls =
+      isEmulated ? 2 : (kMinCalls + numCopies - 1) / numCopies * numCopies;
+  cuda::Replay replay(driver, [&](cuda::Stream target) {
+    for (int64_t index = 0; index < numCalls; ++index) {
+      if (timing.coldInput)
+        inputs[*timing.coldInput] = firstCopy + index % numCopies * pitch;
+      enqueue(request, call, target);
+    }
+  });
+  if (isEmulated)
+    replay.launch(stream.handle);
+  else
+    timing.microseconds = replay.time(stream.handle) / numCalls;
+}
+
 int32_t GPUExecutor::execute(const Request &request) {
   driver.check(driver.makeCurrent(), "use the GPU");
   outputs.clear();
@@ -333,9 +401,10 @@ int32_t GPUExecutor::execute(const Request &request) {
     driver.check(driver.memsetD8Async(failedCheck.handle, 0, sizeof(status),
                                       stream.handle),
                  "run the model");
-    request.function(&call);
-    if (launchFailure)
-      std::rethrow_exception(std::exchange(launchFailure, nullptr));
+    if (request.timing)
+      time(request, call);
+    else
+      submit(request, call);
     for (size_t i = 0; i < outputs.size(); ++i)
       download(request.outputs[i], outputs[i]);
     download(std::as_writable_bytes(std::span(&status, 1)), call.failedCheck);

@@ -228,6 +228,18 @@ void ExecutionContext::run(const TensorMap &inputs, Results &results,
   model.reportCheck(status);
 }
 
+namespace {
+/// Makes a pointer point to `target` for as long as this lives.
+template <typename T>
+struct ScopedPointer {
+  ScopedPointer(T *&pointer, T &target) : pointer(pointer) {
+    pointer = &target;
+  }
+  ~ScopedPointer() { pointer = nullptr; }
+  T *&pointer;
+};
+} // namespace
+
 std::vector<LayerTime> ExecutionContext::profile(const TensorMap &inputs,
                                                  Results &results,
                                                  std::string_view entryPoint) {
@@ -235,13 +247,28 @@ std::vector<LayerTime> ExecutionContext::profile(const TensorMap &inputs,
     throw Error("only a model for the CPU can be profiled; on a GPU, use "
                 "Nsight Systems");
   std::vector<LayerTime> times;
-  impl->request.profile = &times;
-  try {
-    run(inputs, results, entryPoint);
-  } catch (...) {
-    impl->request.profile = nullptr;
-    throw;
-  }
-  impl->request.profile = nullptr;
+  ScopedPointer profiling(impl->request.profile, times);
+  run(inputs, results, entryPoint);
   return times;
+}
+
+std::optional<double>
+ExecutionContext::timeKernels(const TensorMap &inputs, Results &results,
+                              std::string_view entryPoint,
+                              std::string_view coldInput) {
+  const Manifest &manifest = impl->model->manifest;
+  if (!manifest.targetsGPU() || !manifest.state.empty())
+    throw Error("only the kernels of a GPU model without state can be timed");
+  Request::Timing timing;
+  if (!coldInput.empty()) {
+    const std::vector<Manifest::Input> &all =
+        manifest.entryPoints[impl->model->findEntryPoint(entryPoint)].inputs;
+    auto found = std::ranges::find(all, coldInput, &Manifest::Input::name);
+    if (found == all.end())
+      throw Error("the model has no input '", coldInput, "'");
+    timing.coldInput = found - all.begin();
+  }
+  ScopedPointer timed(impl->request.timing, timing);
+  run(inputs, results, entryPoint);
+  return timing.microseconds;
 }

@@ -19,6 +19,7 @@
 #include "sparse-opt/Runtime/Manifest.h"
 
 #include <memory>
+#include <optional>
 
 namespace sparse_opt {
 
@@ -26,6 +27,9 @@ struct ModelOptions {
   /// Runs a model that was compiled for a GPU on the PTX emulator.
   bool emulate = false;
 };
+
+/// Throws `Error`, with the reason, unless there is a CUDA GPU to run on.
+void requireGPU();
 
 /// A loaded model. It is immutable, so threads may share it.
 class Model {
@@ -87,6 +91,14 @@ public:
   /// for a model that was compiled for a GPU.
   std::vector<LayerTime> profile(const TensorMap &inputs, Results &results,
                                  std::string_view entryPoint = {});
+
+  /// Like `run`, for a GPU model without state, but repeats the kernels in a
+  /// CUDA graph and gives their time in microseconds: none under emulation.
+  /// Each repetition reads the input `coldInput`, if one is named, from another
+  /// copy, so that it is not in the cache.
+  std::optional<double> timeKernels(const TensorMap &inputs, Results &results,
+                                    std::string_view entryPoint = {},
+                                    std::string_view coldInput = {});
 
   /// The current value of a parameter in `Manifest::state`. The view is valid
   /// until the next `run`, or `setState` of that parameter. A call whose

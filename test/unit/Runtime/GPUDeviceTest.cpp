@@ -64,6 +64,24 @@ static void checkRandomGather(ExecutionContext &context, int size) {
 
 namespace {
 
+/// How much one of the emulator's counts has grown.
+class Counter {
+public:
+  Counter(const Model &model, const std::string &name)
+      : model(model), key(name + "=") {}
+  int64_t get() const { return read() - start; }
+
+private:
+  int64_t read() const {
+    std::string counts = model.getEmulatorCounts();
+    return std::stoll(counts.substr(counts.find(key) + key.size()));
+  }
+
+  const Model &model;
+  std::string key;
+  int64_t start = read();
+};
+
 class GPUDeviceTest : public FolderTest {
 protected:
   GPUDeviceTest() {
@@ -96,6 +114,47 @@ TEST_F(GPUDeviceTest, RunsAtManySizesFromManyThreads) {
   std::jthread other(run);
   run();
   EXPECT_NE(model.getEmulatorCounts().find("launches="), std::string::npos);
+}
+
+TEST_F(GPUDeviceTest, ReplaysCallsOfKnownSizes) {
+  Model model = load();
+  ExecutionContext context(model);
+  for (int size : {9, 4})
+    checkRandomGather(context, size);
+
+  Counter replays(model, "graph_replays"), allocations(model, "allocations"),
+      waits(model, "synchronizations");
+  for (int size : {9, 4, 9, 7, 4})
+    checkRandomGather(context, size);
+  EXPECT_EQ(replays.get(), 4);
+  EXPECT_EQ(allocations.get(), 0);
+  EXPECT_EQ(waits.get(), 5);
+
+  // A replay sees new data, and its checks work.
+  EXPECT_EQ(gather(context, {3, 2, 1, 0}),
+            (std::vector<float>{0.25, 300, -20, 1.5}));
+  EXPECT_ERROR(gather(context, {0, 4, 1, 2}), "index out of range");
+  checkRandomGather(context, 4);
+  EXPECT_EQ(replays.get(), 7);
+}
+
+TEST_F(GPUDeviceTest, ReplaysNothingStale) {
+  ExecutionContext context(load());
+  // Buffers move as they grow, and there are more sizes than graphs.
+  for (int size = 1; size < 40; ++size)
+    for (int each : {size, size, 1})
+      checkRandomGather(context, each);
+}
+
+TEST_F(GPUDeviceTest, TimesNothingUnderEmulation) {
+  ExecutionContext context(load());
+  Results results;
+  int32_t ids[] = {2, 0};
+  TensorMap inputs = {{"ids", {DType::I32, {2}, ids}}};
+  EXPECT_FALSE(context.timeKernels(inputs, results, {}, "ids"));
+  EXPECT_EQ(getValues<float>(results.getTensors().at("y")),
+            (std::vector<float>{300, 1.5}));
+  EXPECT_ERROR(context.timeKernels(inputs, results, {}, "w"), "no input 'w'");
 }
 
 TEST_F(GPUDeviceTest, ReportsFailuresAndRecovers) {
