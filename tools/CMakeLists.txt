@@ -8,3 +8,4 @@ add_subdirectory(sparse-translate)
 
 unset(SPARSE_OPT_PART)
 add_subdirectory(benchmark)
+add_subdirectory(gpu_kit)

@@ -20,6 +20,7 @@ add_sparse_opt_mlir_library(SparseOptDriver
   Samples.cpp
   SpQRCheckpoint.cpp
   StageRunner.cpp
+  Tune.cpp
   WeightFiles.cpp
   WriteModel.cpp
 
@@ -35,4 +36,5 @@ add_sparse_opt_mlir_library(SparseOptDriver
   SparseOptRuntime
   SparseOptSolvers
   SparseOptTransforms
+  SparseOptTuning
 )

@@ -17,13 +17,14 @@
 #include "TrainingHook.h"
 #include "sparse-opt/Codegen/CPU/Passes.h"
 #include "sparse-opt/Codegen/Fusion/Passes.h"
-#include "sparse-opt/Codegen/GPU/Assemble.h"
 #include "sparse-opt/Codegen/GPU/Passes.h"
 #include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/QuantizationOps.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Passes.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Quantization/Passes.h"
+#include "sparse-opt/Driver/Tune.h"
 #include "sparse-opt/Runtime/Error.h"
+#include "sparse-opt/Runtime/Model.h"
 #include "sparse-opt/Target/ONNX/ONNX.h"
 
 #include "mlir/InitAllDialects.h"
@@ -109,6 +110,14 @@ void asp::checkOptions(const CompileOptions &options) {
           "a positive number");
   require(options.tuning.has_value(), "--tuning", targetsGPU(options),
           "a GPU as --target");
+  require(options.tune, "--tune", targetsGPU(options), "a GPU as --target");
+  try {
+    if (options.tune)
+      sparse_opt::requireGPU();
+  } catch (const Error &error) {
+    throw Error("--tune times kernels on this machine, but ", error.what(),
+                "; --tuning takes a table from another machine");
+  }
   if (options.exportONNX && !isONNX(options))
     throw Error("--export-onnx needs an ONNX model to start from");
   if (options.exportWeights && options.quantize)
@@ -217,13 +226,18 @@ static void buildFolding(OpPassManager &manager) {
   manager.addPass(createDetectPatternsPass());
 }
 
+static void setGPUOptions(LowerToGPUOptions &gpu,
+                          const CompileOptions &options) {
+  gpu.precision = options.precision.value_or("");
+  gpu.chip = options.target;
+  gpu.tuning = options.tuning.value_or("");
+}
+
 static void buildLowering(OpPassManager &manager,
                           const CompileOptions &options) {
   if (targetsGPU(options)) {
     LowerToGPUOptions gpu;
-    gpu.precision = options.precision.value_or("");
-    gpu.chip = options.target;
-    gpu.tuning = options.tuning.value_or("");
+    setGPUOptions(gpu, options);
     buildLowerToGPUPipeline(manager, gpu);
     return;
   }
@@ -232,18 +246,30 @@ static void buildLowering(OpPassManager &manager,
   buildLowerToCPUPipeline(manager, cpu);
 }
 
-static LogicalResult writeDeviceCode(ModuleOp module, const Outputs &outputs,
-                                     sparse_opt::Manifest &manifest) {
-  FailureOr<DeviceCode> code = assembleDeviceCode(module);
-  if (failed(code))
+/// Writes to `path` the table of `--tuning`, with times for what that lacks.
+static LogicalResult writeTunedTable(ModuleOp module,
+                                     const CompileOptions &options,
+                                     const fs::path &path) {
+  MLIRContext *context = module.getContext();
+  // The products are known only after fusion.
+  OwningOpRef<ModuleOp> copy = module.clone();
+  auto manager =
+      PassManager::on<ModuleOp>(context, PassManager::Nesting::Implicit);
+  LowerToGPUOptions gpu;
+  setGPUOptions(gpu, options);
+  gpu.candidates = path.native();
+  buildLowerToGPUPipeline(manager, gpu);
+  if (failed(manager.run(*copy)))
     return failure();
-  manifest.kernels = code->kernels;
-  auto printPTX = [&](llvm::raw_ostream &os) { os << code->ptx; };
-  writeFile(outputs.getModelFolder() / sparse_opt::kPtxFile, printPTX);
-  if (outputs.getIRFolder())
-    writeFile(*outputs.getIRFolder() / sparse_opt::kPtxFile, printPTX);
-  writeFile(outputs.getModelFolder() / sparse_opt::kCubinFile,
-            [&](llvm::raw_ostream &os) { os << code->cubin; });
+
+  FailureOr<TuningTable> candidates = TuningTable::read(path.native(), context);
+  FailureOr<TuningTable> table =
+      options.tuning ? TuningTable::read(*options.tuning, context)
+                     : TuningTable();
+  if (failed(candidates) || failed(table) ||
+      failed(tune(context, *candidates, *table)))
+    return failure();
+  writeFile(path, [&](llvm::raw_ostream &os) { table->print(os); });
   return success();
 }
 
@@ -351,16 +377,26 @@ compileIn(MLIRContext &context, const CompileOptions &options, Job &job) {
       return failure();
   }
 
+  CompileOptions lowering = options;
+  if (options.tune) {
+    lowering.tuning = outputs.getModelFolder() / kTuningFile;
+    if (failed(writeTunedTable(*module, options, *lowering.tuning)))
+      return failure();
+  }
   if (failed(stages.run("lowered", [&](OpPassManager &manager) {
-        buildLowering(manager, options);
+        buildLowering(manager, lowering);
       })))
     return failure();
 
   sparse_opt::Manifest manifest = {.target = options.target,
                                    .entryPoints = std::move(*entryPoints)};
-  if (targetsGPU(options) &&
-      failed(writeDeviceCode(*module, outputs, manifest)))
-    return failure();
+  if (targetsGPU(options)) {
+    if (failed(writeDeviceCode(*module, manifest, outputs.getModelFolder())))
+      return failure();
+    if (outputs.getIRFolder())
+      fs::copy_file(outputs.getModelFolder() / sparse_opt::kPtxFile,
+                    *outputs.getIRFolder() / sparse_opt::kPtxFile);
+  }
   HostProcessor processor = targetsGPU(options) ? HostProcessor::getBaseline()
                                                 : HostProcessor::getNative();
   if (failed(writeModel(*module, processor, std::move(manifest),

@@ -44,6 +44,8 @@ std::vector<Flag> asp::listFlags(CompileOptions &options) {
        "tf32"},
       {"target", "name", &options.target,
        "cpu (default), sm_80, sm_89 or sm_90a"},
+      {"tune", "", &options.tune,
+       "Time GPU kernels on this machine, and take the fastest"},
       {"tuning", "file", &options.tuning,
        "Choose GPU kernels by the times in this table"},
       {"weights", "path", &options.weights,

@@ -37,6 +37,11 @@ sparse_opt::TensorView getView(ParamOp param, SmallVectorImpl<char> &storage);
 FailureOr<std::vector<sparse_opt::Manifest::EntryPoint>>
 describeEntryPoints(ModuleOp module);
 
+/// Assembles the GPU kernels of a lowered module into `folder`, and lists them
+/// in `manifest`.
+LogicalResult writeDeviceCode(ModuleOp module, sparse_opt::Manifest &manifest,
+                              const std::filesystem::path &folder);
+
 /// Writes the host code, the weights and then the manifest of a lowered module
 /// into `folder`, completing `manifest` with what those need.
 LogicalResult writeModel(ModuleOp module, const HostProcessor &processor,

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Files.h"
+#include "sparse-opt/Codegen/GPU/Assemble.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 #include "sparse-opt/Runtime/ABI.h"
 #include "sparse-opt/Runtime/Error.h"
@@ -79,6 +80,11 @@ static FailureOr<Manifest::EntryPoint> describe(func::FuncOp function) {
   Manifest::EntryPoint entryPoint = {signature->name};
   llvm::append_range(entryPoint.symbols, signature->symbols);
   for (const Port &port : signature->inputs) {
+    if (port.type.getEncoding()) {
+      entryPoint.inputs.push_back(
+          {port.name, DType::U8, {getStorageBytes(port.type)}});
+      continue;
+    }
     std::vector<Manifest::Dim> dims;
     const unsigned *symbol = port.symbols.begin();
     for (int64_t size : port.type.getShape()) {
@@ -119,6 +125,19 @@ sparse_opt::TensorView asp::getView(ParamOp param,
   if (!dtype || type.getEncoding())
     return {DType::U8, {std::ssize(bytes)}, bytes.data()};
   return {*dtype, type.getShape(), bytes.data()};
+}
+
+LogicalResult asp::writeDeviceCode(ModuleOp module, Manifest &manifest,
+                                   const std::filesystem::path &folder) {
+  FailureOr<DeviceCode> code = assembleDeviceCode(module);
+  if (failed(code))
+    return failure();
+  manifest.kernels = code->kernels;
+  writeFile(folder / sparse_opt::kPtxFile,
+            [&](llvm::raw_ostream &os) { os << code->ptx; });
+  writeFile(folder / sparse_opt::kCubinFile,
+            [&](llvm::raw_ostream &os) { os << code->cubin; });
+  return success();
 }
 
 LogicalResult asp::writeModel(ModuleOp module, const HostProcessor &processor,

@@ -18,7 +18,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from emulator import DriverError, open_emulator
+from emulator import open_emulator
+from gpu_kit.driver import DriverError
 from harness import error
 
 pytestmark = pytest.mark.long

@@ -22,6 +22,7 @@ PROGRAMS = {
     "bench-passes": "benchmark.passes",
     "bench-training": "benchmark.training",
     "fashion-mnist": "demo.fashion_mnist",
+    "gpu-kit": "gpu_kit",
 }
 
 
@@ -43,6 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("bench-training", add_help=False, help="time steps beside PyTorch and Paddle")
     add("fashion-mnist", add_help=False, help="write the training tutorial's files")
     add("deb", help="build the Debian package into build")
+    add("gpu-kit", add_help=False, help="pack a kit that times kernels on a GPU")
     add("docs", help="regenerate docs/reference")
     return parser
 
@@ -73,6 +75,8 @@ def run_program(package: str, arguments: list[str]) -> None:
         if package == "benchmark.passes":
             build("sparse-opt", "sparse-translate", "pass-times")
     os.environ["PYTHONPATH"] += f"{os.pathsep}{BUILD / 'python'}"
+        if package == "gpu_kit":
+            build("kit-compile", "kit-measure")
     prepend_to_path(BUILD / "bin")
     os.execv(PYTHON, [str(PYTHON), "-P", "-u", "-m", package, *arguments])
 

@@ -43,6 +43,8 @@ struct CompileOptions {
   std::optional<std::string> keepIR;
   /// A tuning table, for a GPU.
   std::optional<std::string> tuning;
+  /// Whether to time on the local GPU the products that the table lacks.
+  bool tune = false;
 };
 
 /// Compiles a model into `options.outputFolder`, in a context of its own. On

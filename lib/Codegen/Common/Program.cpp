@@ -40,7 +40,11 @@ static LogicalResult describePorts(func::FuncOp function, ArrayRef<Type> types,
              << "two " << kind << "s are named '" << port.name << "'";
 
     port.type = dyn_cast<RankedTensorType>(type);
-    if (!port.type || port.type.getEncoding() ||
+    // A packed weight may be an input, so that no value is needed to compile.
+    bool isPackedInput = port.type && kind == "input" &&
+                         port.type.hasStaticShape() &&
+                         isa_and_present<PackedAttr>(port.type.getEncoding());
+    if (!port.type || (port.type.getEncoding() && !isPackedInput) ||
         !port.type.getElementType().isIntOrFloat())
       return emitError(function.getLoc())
              << kind << " '" << port.name

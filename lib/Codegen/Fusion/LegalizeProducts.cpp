@@ -95,8 +95,10 @@ bool ProductLegalizer::hasKernel(const LegalizeForKernelsPassOptions &kernels) {
   Type type = getElementTypeOrSelf(op.getInput());
   if (!op.isQuantized())
     return isKernelFloat(type);
+  bool isPacked =
+      isa_and_present<PackedAttr>(op.getWeight().getType().getEncoding());
   return (type.isInteger() ? kernels.int8 : kernels.fp8) && isWeightOrdered() &&
-         getFrozenParam(op.getWeight(), symbols) &&
+         (isPacked || getFrozenParam(op.getWeight(), symbols)) &&
          (!op.getMask() || getFrozenParam(op.getMask(), symbols));
 }
 

@@ -74,11 +74,6 @@ struct TileResources {
 std::string findObstacle(const GPUProduct &product,
                          sparse_opt::FragmentLayout layout, GPUTileAttr tile);
 
-/// How `schedule` has a frozen weight packed. Any other weight takes as much
-/// shared memory as a dense one that is packed.
-sparse_opt::FragmentLayout getFragmentLayout(sparse_opt::OperandFormat format,
-                                             GPUScheduleAttr schedule);
-
 /// The schedule of `tiles` that packs the weight of `product` most tightly,
 /// with at most `maxScaleDepth` columns to a scale.
 GPUScheduleAttr getSchedule(MLIRContext *context, const GPUProduct &product,

@@ -44,6 +44,11 @@ struct GPUProduct {
 SmallVector<GPUScheduleAttr> listGPUSchedules(MLIRContext *context,
                                               const GPUProduct &product);
 
+/// How `schedule` has a frozen weight packed. Any other weight takes as much
+/// shared memory as a dense one that is packed.
+sparse_opt::FragmentLayout getFragmentLayout(sparse_opt::OperandFormat format,
+                                             GPUScheduleAttr schedule);
+
 /// Times of schedules. docs/gpu-tuning.md describes the file.
 struct TuningTable {
   struct Entry {

@@ -25,6 +25,7 @@ class CompileOptions(TypedDict, total=False):
     permute: Literal["on", "off"] | None
     precision: Literal["f32", "tf32", "f16", "bf16"] | None
     target: str | None
+    tune: bool | None
     tuning: StrPath | None
     weights: Tensors | None
     export_onnx: StrPath | None

@@ -1,0 +1,1 @@
+"""Packs and runs the kit that checks and times the GPU kernels."""
