@@ -7,6 +7,7 @@ add_sparse_opt_library(SparseOptCompression
   QuadMasks.cpp
   Quantizers.cpp
   SpQR.cpp
+  SpQRFragments.cpp
   SpQRQuantizer.cpp
   SpQRStrips.cpp
   StripPacking.cpp

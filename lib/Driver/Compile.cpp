@@ -71,7 +71,8 @@ void asp::checkOptions(const CompileOptions &options) {
   else if (options.precision)
     checkChoice("--precision", *options.precision, {"f32", "f16", "bf16"});
   if (options.quantize)
-    checkChoice("--quantize", *options.quantize, {"int8", "int4", "fp8"});
+    checkChoice("--quantize", *options.quantize,
+                {"int8", "int4", "fp8", "spqr"});
 
   if (options.exportSpQR && options.quantize && options.quantize != "spqr")
     throw Error("--export-spqr cannot write layers of --quantize ",
@@ -90,9 +91,16 @@ void asp::checkOptions(const CompileOptions &options) {
   };
   bool prunes = options.prune.has_value(),
        quantizes = options.quantize.has_value(),
+       encodes = options.quantize == "spqr",
        calibrates = !options.calibration.empty();
   require(options.method.has_value(), "--method", prunes, "--prune");
-  require(!options.exclude.empty(), "--exclude", prunes, "--prune");
+  require(!options.exclude.empty(), "--exclude", prunes || encodes,
+          "--prune or --quantize spqr");
+  require(options.spqrOutliers.has_value(), "--spqr-outliers", encodes,
+          "--quantize spqr");
+  require(encodes, "--quantize spqr", calibrates, "--calibration");
+  if (encodes && prunes)
+    throw Error("SpQR has no code for zero, so it cannot go with --prune");
   require(options.permute.has_value(), "--permute", prunes, "--prune");
   require(!options.quantizeRules.empty(), "--quantize-rule", quantizes,
           "--quantize");
@@ -297,6 +305,7 @@ static LogicalResult prune(ModuleOp module, StageRunner &stages,
     job.budget->exclude(module);
 
   if ((!options.calibration.empty() || !options.heldOut.empty()) &&
+      options.quantize != "spqr" &&
       failed(calibrator.emplace(module, options, job.diagnostics)
                  .run(stages, goal)))
     return failure();
@@ -307,6 +316,18 @@ static LogicalResult prune(ModuleOp module, StageRunner &stages,
     return failure();
   return stages.run("pruned", [&](OpPassManager &manager) {
     buildPruning(manager, options);
+  });
+}
+
+/// This calibration follows the detection of patterns, and so spares them.
+static LogicalResult encode(ModuleOp module, StageRunner &stages,
+                            const CompileOptions &options, const Job &job,
+                            std::optional<Calibrator> &calibrator) {
+  if (failed(calibrator.emplace(module, options, job.diagnostics)
+                 .run(stages, Calibrator::Goal::Compress)))
+    return failure();
+  return stages.run("quantized", [&](OpPassManager &manager) {
+    manager.addPass(createQuantizeSpQRPass(getSpQROptions(options)));
   });
 }
 
@@ -337,7 +358,9 @@ compileIn(MLIRContext &context, const CompileOptions &options, Job &job) {
   if (hook && failed(hook(*module, stages, outputs.getModelFolder())))
     return failure();
   if (options.quantize &&
-      failed(quantize(*module, stages, options, calibrator)))
+      failed(options.quantize == "spqr"
+                 ? encode(*module, stages, options, job, calibrator)
+                 : quantize(*module, stages, options, calibrator)))
     return failure();
   auto entryPoints = describeEntryPoints(*module);
   if (failed(entryPoints))

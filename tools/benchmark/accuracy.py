@@ -26,6 +26,8 @@ from .runners import Command, Tensors, execute
 FOLDER = BUILD / "accuracy"
 NUM_CALIBRATION_SAMPLES = 128
 METHODS = ("mask_1d", "wanda", "sparsegpt", "llmcompressor", "admm", "distilled")
+# These prune nothing, and run only on request.
+QUANTIZERS = ("int4", "spqr")
 # The least share of one layer's mask on which the two SparseGPTs must agree.
 LEAST_AGREEMENT = 0.99
 
@@ -70,6 +72,12 @@ class Study:
         samples = self.task.draw_calibration("training", NUM_CALIBRATION_SAMPLES)
         return self.save("calibration", samples)
 
+    @cached_property
+    def calibration_flags(self) -> Command:
+        """With samples of its own for the report, all the others calibrate."""
+        held_out = self.save("held-out", self.task.draw_calibration("tuning", 2))
+        return ["--calibration", self.calibration, "--held-out", held_out]
+
     def save(self, name: str, tensors: Tensors) -> Path:
         save_file(tensors, path := self.folder / f"{name}.safetensors")
         return path
@@ -81,11 +89,14 @@ class Study:
     def prune(self, method: str) -> Cost:
         flags: list[str | Path] = ["--prune=2:4", "--method", method, *self.task.flags]
         if method != "mask_1d":
-            # With samples of its own for the report, all the others calibrate.
-            held_out = self.save("held-out", self.task.draw_calibration("tuning", 2))
-            flags += ["--calibration", self.calibration, "--held-out", held_out]
+            flags += self.calibration_flags
             flags += ["--export-onnx", self.folder / method / "pruned.onnx"]
         return self.compile(method, *flags)
+
+    def quantize(self, kind: str) -> Cost:
+        # What a task excludes from pruning, a rule leaves in floating point.
+        rules = [f"--quantize-rule={glob}=none" for glob in self.task.flags[1::2]]
+        return self.compile(kind, "--quantize", kind, *rules, *self.calibration_flags)
 
     def distill(self) -> Cost:
         self.make("admm")
@@ -150,6 +161,8 @@ class Study:
                     cost = self.distill()
                 case "llmcompressor":
                     cost = self.run_peer()
+                case "int4" | "spqr":
+                    cost = self.quantize(method)
                 case _:
                     cost = self.prune(method)
             record.write_text(json.dumps(asdict(cost)))
@@ -196,7 +209,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench-accuracy", description=__doc__)
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", help=f"of {', '.join(TASKS)}")
-    add("--methods", nargs="+", choices=METHODS, default=METHODS)
+    add("--methods", nargs="+", choices=METHODS + QUANTIZERS, default=METHODS)
     add("--samples", type=int, default=1000, help="how many to score on")
     add("--split", choices=["test", "tuning"], default="test")
     add("--distill-samples", type=int, metavar="N", help="how long to distill")

@@ -54,6 +54,9 @@ struct FragmentLayout {
   /// Rows are padded with zeros to a multiple of this many, itself a multiple
   /// of `kPanelRows`.
   int64_t rowMultiple = kPanelRows;
+  /// Whether the panels are instead those of SpQRFragments.h.
+  bool spqr = false;
+  static constexpr int64_t kSpQRPanelDepth = 128, kSpQRPanelBytes = 1072;
 
   int64_t getElementBytes() const {
     if (format == OperandFormat::I8 || format == OperandFormat::F8E4M3)
@@ -68,6 +71,8 @@ struct FragmentLayout {
   }
 
   int64_t getPanelDepth() const {
+    if (spqr)
+      return kSpQRPanelDepth;
     return std::max(kSliceRowBytes / getElementBytes(), scaleDepth);
   }
   int64_t getFragmentDepth() const {
@@ -94,6 +99,8 @@ struct FragmentLayout {
     return kPanelRows * (symmetric ? 2 : 4);
   }
   int64_t getPanelBytes() const {
+    if (spqr)
+      return kSpQRPanelBytes;
     int64_t blocks = scaleDepth ? getPanelDepth() / scaleDepth : 0;
     return getScalesOffset() + blocks * getScaleBlockBytes();
   }

@@ -26,6 +26,7 @@ struct CompileOptions {
   std::optional<std::string> quantize;
   /// Each is SELECTOR=ACTIVATIONS/WEIGHTS.
   std::vector<std::string> quantizeRules;
+  std::optional<double> spqrOutliers;
   /// Safetensors files.
   std::vector<std::string> calibration;
   /// The most samples to take of those.

@@ -10,6 +10,7 @@ add_sparse_opt_mlir_library(SparseOptCodegenGPU
   Matmul.cpp
   MatmulLoop.cpp
   MatmulResults.cpp
+  MatmulSpQR.cpp
   MatmulWarpgroups.cpp
   MatmulWeights.cpp
   Norm.cpp

@@ -82,7 +82,9 @@ static double estimateCycles(const GPUProduct &product,
                        block.weightBytes * (1 + weightReads)) /
                       kSharedRate;
   double fragments = steps * tile.getWarpFeatures() / 16;
-  double warpInstructions = 30 + fragments * (layout.scaleDepth ? 16 : 3);
+  double warpInstructions = 30 + fragments * (layout.spqr         ? 36
+                                              : layout.scaleDepth ? 16
+                                                                  : 3);
   if (!tile.usesWarpgroups())
     warpInstructions += (fragments + steps) * tile.getWarpTokens() / 8 +
                         block.getStageBytes() / 8.0 / block.threads;
@@ -142,7 +144,7 @@ static GPUTileAttr getTile(MLIRContext *context, TileShape shape,
 /// block only, which then needs eight warps. The operand that each warp
 /// converts gets the shorter side.
 static TileShape getLargeShape(FragmentLayout layout) {
-  if (layout.scaleDepth)
+  if (layout.scaleDepth || layout.spqr)
     return {128, 128, 32, 64};
   bool isWide = layout.sparse && layout.format != OperandFormat::TF32;
   return {128, 128, 64, isWide ? 64 : 32};
@@ -178,6 +180,14 @@ static SmallVector<TileShape> listShapes(const GPUProduct &product,
                    {256, 128, 32, 128, GPUFamily::WGMMA}});
   if (tokenClass >= 256)
     shapes.push_back({128, 256, 16, 256, GPUFamily::WGMMA});
+
+  // SpQR's decoding needs more warps to hide it. And its weights are so small
+  // that narrower tiles would read a notable share more in activations.
+  if (layout.spqr && product.features > 64) {
+    shapes.push_back({128, tokens, 16, tokens});
+    llvm::erase_if(shapes,
+                   [](TileShape shape) { return shape.features < 128; });
+  }
 
   llvm::erase_if(shapes, [&](TileShape shape) {
     return (shape.features > 32 && shape.features / 2 >= product.features) ||

@@ -200,6 +200,7 @@ Values MainLoop::emit() {
   Int zero = builder.index(0), lastStage = builder.index(tile.getStages() - 1);
   builder.rolledLoop(zero, lastStage,
                      [&](Int slice) { prefetch(slice, slice); });
+  weights->start();
   awaitSlice();
 
   LoopState state{

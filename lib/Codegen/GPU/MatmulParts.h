@@ -73,6 +73,8 @@ public:
   static std::unique_ptr<WeightLoader> create(const MatmulBlock &block);
   virtual ~WeightLoader() = default;
 
+  /// Has the warp get ready to load the fragments of a tile.
+  virtual void start() const {}
   /// Has the block start to copy a slice to `stage`.
   virtual void copySlice(Int slice, Pointer stage) const = 0;
   /// Where a packed weight has the very bytes that `copySlice` puts in a stage.

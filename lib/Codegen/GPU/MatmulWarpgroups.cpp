@@ -196,6 +196,7 @@ void WarpgroupBlock::multiplySlice(const MatmulBlock &block,
 Values WarpgroupBlock::multiplyTile(const MatmulBlock &block,
                                     ValueRange position) {
   std::unique_ptr<WeightLoader> weights = WeightLoader::create(block);
+  weights->start();
   WarpTile warp(block);
   Value zero = arith::ConstantOp::create(
       builder,

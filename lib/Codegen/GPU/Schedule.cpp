@@ -9,6 +9,7 @@
 #include "sparse-opt/Codegen/Common/Weights.h"
 #include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Codegen/GPU/Passes.h"
+#include "sparse-opt/Compression/SpQRFragments.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 
 #include "mlir/AsmParser/AsmParser.h"
@@ -64,7 +65,8 @@ static int64_t findGroup(GroupQuantizedAttr encoding,
 
 /// The instructions, with the weight's type unless that is a 16-bit float.
 static std::string getKernelName(FragmentLayout layout, ScheduleChoice choice) {
-  StringRef type = layout.scaleDepth                        ? ".int4"
+  StringRef type = layout.spqr                              ? ".spqr"
+                   : layout.scaleDepth                      ? ".int4"
                    : layout.format == OperandFormat::TF32   ? ".tf32"
                    : layout.format == OperandFormat::I8     ? ".s8"
                    : layout.format == OperandFormat::F8E4M3 ? ".e4m3"
@@ -105,7 +107,10 @@ GPUProduct Scheduler::describe(MaskedMatmulOp op) {
   GPUProduct product = describeProduct(op, chip);
   int64_t size = FragmentLayout{product.operands}.getGroupSize();
   product.frozen = packer.isFrozen(op);
-  product.sparse = product.frozen && op.getPattern().implies(size / 2, size);
+  product.spqr = packer.getSpQR(op) &&
+                 FragmentLayout{product.operands}.getElementBytes() == 2;
+  product.sparse = product.frozen && !product.spqr &&
+                   op.getPattern().implies(size / 2, size);
   GroupQuantizedAttr encoding = packer.getGroupQuantized(op);
   product.group = findGroup(encoding, product);
   product.symmetric = product.group && !encoding.getZeroPoints();
@@ -150,16 +155,21 @@ LogicalResult Scheduler::schedule(MaskedMatmulOp op) {
            << layout.getGroupSize() / 2 << ":" << layout.getGroupSize()
            << " weight for a sparse schedule";
 
-  return packer.apply(op,
-                      {choice.schedule, getKernelName(layout, choice),
-                       layout.sparse, /*decodes=*/layout.scaleDepth != 0},
-                      [&](const WeightMatrix &weight) {
-                        return sparse_opt::packFragments(
-                            {weight.rows, weight.depth, weight.values,
-                             weight.codes, weight.groupSize, weight.scales,
-                             weight.zeroPoints},
-                            layout);
-                      });
+  KernelChoice kernel = {choice.schedule, getKernelName(layout, choice),
+                         layout.sparse,
+                         /*decodes=*/layout.spqr || layout.scaleDepth != 0};
+  if (layout.spqr) {
+    packer.applySpQR(op, kernel, [&](const auto &matrix) {
+      return packPanels(matrix, layout.rowMultiple);
+    });
+    return success();
+  }
+  return packer.apply(op, kernel, [&](const WeightMatrix &weight) {
+    return sparse_opt::packFragments({weight.rows, weight.depth, weight.values,
+                                      weight.codes, weight.groupSize,
+                                      weight.scales, weight.zeroPoints},
+                                     layout);
+  });
 }
 
 static LogicalResult writeCandidates(const Scheduler &scheduler, StringRef path,

@@ -7,6 +7,7 @@
 #include "Tiles.h"
 
 #include "DeviceBuilder.h"
+#include "sparse-opt/Compression/SpQRFragments.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -46,7 +47,9 @@ const Chip *Chip::find(StringRef name,
 static int64_t estimateRegisters(FragmentLayout layout, GPUTileAttr tile) {
   int64_t fragments = tile.getWarpFeatures() / FragmentLayout::kPanelRows;
   return tile.getWarpFeatures() * tile.getWarpTokens() / kWarpSize +
-         fragments * (layout.scaleDepth ? 18 : 10) +
+         fragments * (layout.spqr         ? 28
+                      : layout.scaleDepth ? 18
+                                          : 10) +
          (tile.usesWarpgroups() ? 56 : 32 + tile.getWarpTokens() / 2);
 }
 
@@ -78,6 +81,11 @@ TileResources::TileResources(const Chip &chip, FragmentLayout layout,
     sharedBytes += 2 * tile.getStages() * sizeof(uint64_t);
     threads += kWarpSize;
   }
+  decoderOffset = llvm::alignTo(sharedBytes, kChunkBytes);
+  if (layout.spqr)
+    sharedBytes = decoderOffset + tile.getNumWarps() * tile.getWarpFeatures() /
+                                      FragmentLayout::kPanelRows *
+                                      sparse_opt::spqr::Panel::kRunBytes;
 
   // The system keeps a KiB of shared memory for each block. Each quarter of a
   // multiprocessor has its own registers, and takes whole warps.
@@ -135,6 +143,7 @@ FragmentLayout asp::getFragmentLayout(OperandFormat format,
                                       GPUScheduleAttr schedule) {
   FragmentLayout layout{format, schedule.getSparse(), schedule.getScaleDepth(),
                         schedule.getSymmetric()};
+  layout.spqr = schedule.getDecoder() != nullptr;
   for (GPUTileAttr tile : schedule.getTiles())
     layout.rowMultiple =
         std::max(layout.rowMultiple, tile.getFeatures() * tile.getCluster());
@@ -150,7 +159,8 @@ GPUScheduleAttr asp::getSchedule(MLIRContext *context,
     scaleDepth = 0;
   return GPUScheduleAttr::get(context, sparse, tiles, minBlocks, scaleDepth,
                               scaleDepth != 0 && product.symmetric,
-                              /*decoder=*/{});
+                              product.spqr ? StringAttr::get(context, "spqr")
+                                           : Attribute());
 }
 
 GPUScheduleAttr asp::completeSchedule(const GPUProduct &product,

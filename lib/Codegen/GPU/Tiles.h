@@ -58,6 +58,8 @@ struct TileResources {
   int64_t resultOffset, resultTokens, resultPitch;
   /// Where the `mbarrier`s of a `wgmma` tile are, two for each stage.
   int64_t barrierOffset;
+  /// Where an SpQR loader spreads out outliers, for each fragment of each warp.
+  int64_t decoderOffset;
   int64_t sharedBytes;
 
   /// All threads, and the first ones, which multiply.

@@ -24,6 +24,8 @@ static constexpr StringLiteral kFormatNames[] = {"f16", "bf16", "tf32", "int8",
 static StringRef getWeightsName(const GPUProduct &product) {
   if (!product.frozen)
     return "computed";
+  if (product.spqr)
+    return "spqr";
   return product.group ? "int4" : kFormatNames[int(product.operands)];
 }
 
@@ -71,6 +73,7 @@ bool fromJSON(const json::Value &value, Record &record, json::Path path) {
   product.frozen = weights != "computed";
   product.sparse = pattern != "dense";
   bool isHalf = operands == "f16" || operands == "bf16";
+  product.spqr = weights == "spqr" && isHalf && !product.sparse;
   return expect(weights == "int4" && isHalf
                     ? llvm::is_contained({16, 32, 64, 128}, product.group)
                     : !product.group && !product.symmetric,
@@ -78,7 +81,7 @@ bool fromJSON(const json::Value &value, Record &record, json::Path path) {
                 "expected 16, 32, 64 or 128 for int4 weights with 16-bit "
                 "operands, and none otherwise") &&
          expect(weights == getWeightsName(product), "weights",
-                "expected the type of the operands, int4 or computed") &&
+                "expected the type of the operands, int4, spqr or computed") &&
          expect(pattern == getPatternName(product), "pattern",
                 "expected dense, 2:4, or 1:2 for tf32") &&
          expect(product.batches >= 0, "batches", "expected a size") &&

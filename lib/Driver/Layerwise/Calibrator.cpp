@@ -9,6 +9,7 @@
 #include "../StageRunner.h"
 #include "WeightSolver.h"
 #include "sparse-opt/Dialect/ASP/Transforms/PruningRegistry.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Quantization/SpQR.h"
 #include "sparse-opt/Runtime/Error.h"
 
 using namespace mlir;
@@ -37,6 +38,12 @@ void asp::buildPermuting(OpPassManager &manager,
   manager.addPass(createPermuteChannelsPass(permuting));
 }
 
+QuantizeSpQRPassOptions asp::getSpQROptions(const CompileOptions &options) {
+  return {llvm::to_vector(options.exclude),
+          llvm::to_vector(options.quantizeRules),
+          options.spqrOutliers.value_or(QuantizeSpQRPassOptions().outliers)};
+}
+
 Calibrator::Calibrator(ModuleOp module, const CompileOptions &options,
                        raw_ostream &progress)
     : module(module), options(options), progress(progress),
@@ -47,6 +54,15 @@ Calibrator::Calibrator(ModuleOp module, const CompileOptions &options,
 }
 
 LogicalResult Calibrator::chooseWeights() {
+  if (options.quantize == "spqr") {
+    FailureOr<SmallVector<Weight>> weights =
+        chooseSpQRWeights(module, getSpQROptions(options));
+    if (succeeded(weights))
+      for (const Weight &weight : *weights)
+        encoded[weight.param] = weight;
+    return weights;
+  }
+
   if (options.prune) {
 
     pattern = parseGroupedPattern(module.getLoc(), *options.prune,
@@ -99,7 +115,35 @@ LogicalResult Calibrator::findInputNorms() {
       });
 }
 
+LogicalResult Calibrator::encode() {
+  double share = getSpQROptions(options).outliers;
+  return layerwise->compress(
+      samples,
+      {StatisticsLevel::Drift, heldOut ? &*heldOut : nullptr,
+       /*findsSensitivities=*/false, &progress},
+      [&](const InputStatistics &input, MutableArrayRef<LayerProblem> layers) {
+        sparse_opt::ErrorFeedback feedback(
+            input.hessian, {.order = getActivationOrder(input.hessian),
+                            .clearDeadInputs = false});
+        sparse_opt::MaskSearch search(input.hessian, input.numTokens);
+        for (LayerProblem &layer : layers) {
+          if (layer.drift.rows != 0)
+            search.correct(layer.target, std::move(layer.drift));
+          auto quantize = [&](const sparse_opt::Matrix &) {
+            return sparse_opt::spqr::quantize(layer.target, feedback, share);
+          };
+          layerwise->findings[layer.param.getSymName()].damping =
+              feedback.getDamping();
+          if (failed(encodeSpQR(encoded.at(layer.param), quantize)))
+            return failure();
+        }
+        return success();
+      });
+}
+
 LogicalResult Calibrator::compress(bool findsSensitivities) {
+  if (!encoded.empty())
+    return encode();
   WeightSolver solver(method, pattern, pruned, grids, layerwise->findings);
   return layerwise->compress(
       samples,
@@ -119,7 +163,8 @@ LogicalResult Calibrator::run(StageRunner &stages, Goal goal) {
   auto prunedParams = llvm::map_to_vector(pruned, std::mem_fn(&Weight::param));
   DenseSet<ParamOp> chosen(llvm::from_range, prunedParams);
   llvm::erase_if(weights, [&](const Weight &weight) {
-    return !chosen.contains(weight.param) && !grids.contains(weight.param);
+    return !chosen.contains(weight.param) && !grids.contains(weight.param) &&
+           !encoded.contains(weight.param);
   });
 
   func::FuncOp function = findSampledEntryPoint(module);

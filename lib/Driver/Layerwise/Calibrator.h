@@ -9,6 +9,7 @@
 #define SPARSE_OPT_LIB_DRIVER_LAYERWISE_CALIBRATOR_H
 
 #include "Layerwise.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Quantization/Passes.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Quantization/WeightGrids.h"
 #include "sparse-opt/Driver/Compile.h"
 
@@ -26,6 +27,8 @@ bool isCalibratedMethod(StringRef method);
 /// Whether channels are reordered before pruning, and the pass that does so.
 bool shouldPermute(const CompileOptions &options);
 void buildPermuting(OpPassManager &manager, const CompileOptions &options);
+
+QuantizeSpQRPassOptions getSpQROptions(const CompileOptions &options);
 
 /// What one compilation does with `--calibration` and `--held-out`.
 class Calibrator {
@@ -58,6 +61,7 @@ public:
 private:
   LogicalResult chooseWeights();
   LogicalResult findInputNorms();
+  LogicalResult encode();
   LogicalResult compress(bool findsSensitivities);
 
   ModuleOp module;
@@ -70,6 +74,8 @@ private:
   PatternAttr pattern;
   SmallVector<Weight> pruned;
   WeightGrids grids;
+  /// The weights that become SpQR.
+  DenseMap<ParamOp, Weight> encoded;
   std::optional<Layerwise> layerwise;
 };
 

@@ -34,6 +34,8 @@ struct GPUProduct {
   int64_t group = 0;
   /// Whether those codes have no zero points.
   bool symmetric = false;
+  /// Whether the weight is SpQR, and the operands have 16 bits.
+  bool spqr = false;
   int64_t batches = 1, features = 0, depth = 0, tokens = 0;
 
   bool operator==(const GPUProduct &) const = default;

@@ -144,7 +144,11 @@ LogicalResult GPUTileAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 LogicalResult
 GPUScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                         bool sparse, ArrayRef<GPUTileAttr> tiles, int64_t,
-                        int64_t scaleDepth, bool, Attribute) {
+                        int64_t scaleDepth, bool, Attribute decoder) {
+  if (auto name = dyn_cast_if_present<StringAttr>(decoder);
+      decoder && (!name || name != "spqr" || sparse || scaleDepth != 0))
+    return emitError() << "the only 'decoder' is \"spqr\", which is not sparse "
+                          "and has no 'scaleDepth'";
   if (tiles.empty())
     return emitError() << "a schedule needs a tile";
   if (!llvm::is_contained({0, 32, 64, 128}, scaleDepth) &&
