@@ -24,6 +24,7 @@ using sparse_opt::ErrorFeedback;
 using sparse_opt::Matrix;
 
 static constexpr float kInfinity = std::numeric_limits<float>::infinity();
+static constexpr float kLeastPrice = 1e-20f;
 static constexpr int kNumCodes = kMaxCode + 1;
 
 /// The nearest code. Written so that loops around it vectorise.
@@ -81,8 +82,9 @@ public:
   std::array<float, kTileSize> getGains() const;
   /// The grid for the entries that gain no more than `price`.
   Grid fit(float price) const;
-  /// Sets the codes for the scale and zero point that cost least.
-  void chooseCodes(const Tile &tile, float price, Group &group) const;
+  /// Sets the codes for the scale and zero point that cost least, and gives a
+  /// bit for each entry that is then an outlier.
+  uint32_t chooseCodes(const Tile &tile, float price, Group &group) const;
 
 private:
   /// Fits a grid to all entries but `skipped`, and gives their errors.
@@ -101,7 +103,12 @@ public:
 
   /// The price at which what is left lasts from this tile column to the end.
   float getPrice(int64_t index);
-  bool trySpend() { return left > 0 && left-- > 0; }
+  bool trySpend(int64_t count) {
+    if (count > left)
+      return false;
+    left -= count;
+    return true;
+  }
 
 private:
   struct Candidate {
@@ -159,8 +166,8 @@ Grid GroupValues::fit(float price) const {
 }
 
 /// Runs the sweep over this group, for all pairs of codes side by side.
-void GroupValues::chooseCodes(const Tile &tile, float price,
-                              Group &group) const {
+uint32_t GroupValues::chooseCodes(const Tile &tile, float price,
+                                  Group &group) const {
   constexpr int kPairs = kNumCodes * kNumCodes;
   using Lanes = std::array<float, kPairs>;
   Lanes scales, inverses, zeros, costs = {};
@@ -174,6 +181,7 @@ void GroupValues::chooseCodes(const Tile &tile, float price,
   }
 
   std::array<Lanes, kTileSize> errors;
+  std::array<uint32_t, kPairs> outliers = {};
   for (int64_t j = 0; j < size; ++j) {
     Lanes current;
     current.fill(values[j]);
@@ -190,11 +198,13 @@ void GroupValues::chooseCodes(const Tile &tile, float price,
       bool isOutlier = error * error > price;
       costs[pair] += isOutlier ? price : error * error;
       errors[j][pair] = isOutlier ? 0 : error;
+      outliers[pair] |= isOutlier ? 1u << j : 0;
     }
   }
   int64_t best = std::ranges::min_element(costs) - costs.begin();
   group.scaleCode = best / kNumCodes;
   group.zeroCode = best % kNumCodes;
+  return outliers[best];
 }
 
 static GroupValues getGroup(ConstBlock weight, ConstBlock factors, int64_t row,
@@ -241,9 +251,9 @@ float Budget::getPrice(int64_t index) {
   return count < std::ssize(candidates) ? candidates[count].gain : threshold;
 }
 
-/// Chooses all of a tile but the codes of its weights.
+/// Chooses all of a tile but the codes of its weights, and marks its outliers.
 static Tile startTile(ConstBlock band, ConstBlock factors, int64_t index,
-                      float price) {
+                      float price, uint32_t *marks) {
   Range scales, zeros;
   for (int64_t row = 0; row < band.rows; ++row) {
     Grid grid = getGroup(band, factors, row, index).fit(price);
@@ -253,8 +263,8 @@ static Tile startTile(ConstBlock band, ConstBlock factors, int64_t index,
   }
   Tile tile = {scales.fitHalves(), zeros.fitHalves()};
   for (int64_t row = 0; row < band.rows; ++row)
-    getGroup(band, factors, row, index)
-        .chooseCodes(tile, price, tile.groups[row]);
+    marks[row] = getGroup(band, factors, row, index)
+                     .chooseCodes(tile, price, tile.groups[row]);
   return tile;
 }
 
@@ -268,18 +278,24 @@ EncodedMatrix sparse_opt::spqr::quantize(
   Budget budget(
       weight, factors,
       static_cast<int64_t>(outlierShare * static_cast<double>(rows * columns)));
-  float price = kInfinity;
+  std::vector<uint32_t> marks(rows);
   std::vector<Tile> tiles(countTiles(rows));
   std::vector<std::vector<Outlier>> outliers(rows);
   sweep([&](int64_t position, ConstBlock current, std::span<float> column) {
     int64_t index = position / kTileSize, j = position % kTileSize;
-    if (j == 0) {
-      price = budget.getPrice(index);
+    auto tryPrice = [&](float price) {
       for (int64_t first = 0; first < rows; first += kTileSize)
         tiles[first / kTileSize] = startTile(
             current.sliceRows(first, std::min(first + kTileSize, rows)),
-            factors, index, price);
-    }
+            factors, index, price, &marks[first]);
+      return budget.trySpend(std::transform_reduce(marks.begin(), marks.end(),
+                                                   int64_t{0}, std::plus(),
+                                                   std::popcount<uint32_t>));
+    };
+    // A grid that counts on an outlier must get it. None costs over infinity.
+    if (j == 0)
+      for (float price = budget.getPrice(index); !tryPrice(price);)
+        price = std::max(2 * price, kLeastPrice);
 
     for (int64_t row = 0; row < rows; ++row) {
       Tile &tile = tiles[row / kTileSize];
@@ -288,8 +304,7 @@ EncodedMatrix sparse_opt::spqr::quantize(
           encode(column[row], getInverseScale(grid), grid.zero));
       tile.groups[row % kTileSize].codes[j] = code;
       float value = grid.decode(code), rest = roundToHalf(column[row] - value);
-      float error = rest / factors(j, position);
-      if (error * error > price && budget.trySpend()) {
+      if (marks[row] >> j & 1 && rest != 0) {
         outliers[row].push_back(
             {static_cast<uint16_t>(position), static_cast<_Float16>(rest)});
         value = roundToHalf(value + rest);

@@ -25,5 +25,5 @@ func.func private @f() attributes {test = #asp.gpu_tile<features = 32, tokens = 
 
 // -----
 
-// expected-error @below {{2 to 8 stages, but got 1}}
+// expected-error @below {{2 to 16 stages, but got 1}}
 func.func private @f() attributes {test = #asp.gpu_tile<features = 32, tokens = 32, warpFeatures = 32, warpTokens = 32, stages = 1>}

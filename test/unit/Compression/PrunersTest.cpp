@@ -10,6 +10,8 @@
 #include "sparse-opt/Compression/Permutation.h"
 
 #include <gtest/gtest.h>
+
+#include <algorithm>
 #include <numeric>
 
 using namespace sparse_opt;

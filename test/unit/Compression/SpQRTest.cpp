@@ -84,6 +84,18 @@ TEST(SpQR, OutliersAndFeedbackEachHelpARaggedWeight) {
   EXPECT_LT(getError(best), 0.5 * getError(spqr::quantize(weight, 0.01)));
 }
 
+TEST(SpQR, NeverCountsOnAnOutlierBeyondTheBudget) {
+  // Equal spikes, of which only four can be outliers.
+  Matrix weight = drawMatrix(16, 16, /*seed=*/3);
+  for (int64_t row = 0; row < 16; ++row)
+    weight(row, row) = 50;
+  EncodedMatrix encoded = spqr::quantize(weight, 4.0 / 256);
+  EXPECT_LE(encoded.outliers.size(), 4u);
+  Matrix decoded = decode(encoded);
+  for (int64_t row = 0; row < 16; ++row)
+    EXPECT_NEAR(decoded(row, row), 50, 8);
+}
+
 namespace {
 /// Layers that the original implementation has quantised, packed and decoded.
 class GoldenSpQR : public testing::TestWithParam<std::string> {

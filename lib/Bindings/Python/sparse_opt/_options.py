@@ -21,6 +21,7 @@ class CompileOptions(TypedDict, total=False):
     calibration: Tensors | Sequence[Tensors] | None
     calibration_samples: int | None
     held_out: Tensors | Sequence[Tensors] | None
+    spqr_outliers: float | None
     max_error: float | None
     permute: Literal["on", "off"] | None
     precision: Literal["f32", "tf32", "f16", "bf16"] | None
