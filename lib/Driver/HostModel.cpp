@@ -11,23 +11,10 @@
 #include "sparse-opt/Runtime/Error.h"
 
 #include "mlir/Pass/PassManager.h"
-#include "llvm/Support/FileSystem.h"
 
 using namespace mlir;
 using namespace mlir::asp;
 using sparse_opt::Error;
-
-ScratchFolder::ScratchFolder() {
-  SmallString<128> name;
-  if (std::error_code error =
-          llvm::sys::fs::createUniqueDirectory("sparse-opt", name))
-    throw Error("cannot create a temporary folder: ", error.message());
-  path = name.c_str();
-}
-
-ScratchFolder::~ScratchFolder() {
-  (void)llvm::sys::fs::remove_directories(path.native());
-}
 
 func::FuncOp asp::findSampledEntryPoint(ModuleOp module) {
   auto entryPoints = getEntryPoints(module);

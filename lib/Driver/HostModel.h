@@ -7,6 +7,7 @@
 #ifndef SPARSE_OPT_LIB_DRIVER_HOSTMODEL_H
 #define SPARSE_OPT_LIB_DRIVER_HOSTMODEL_H
 
+#include "sparse-opt/Runtime/AtomicOutput.h"
 #include "sparse-opt/Runtime/Model.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -14,18 +15,16 @@
 
 namespace mlir::asp {
 
-/// A temporary folder, which is removed with all that it holds.
+/// A temporary folder. As an output that is never committed, it is removed
+/// after an interrupt too.
 class ScratchFolder {
 public:
-  ScratchFolder();
-  ScratchFolder(const ScratchFolder &) = delete;
-  ScratchFolder &operator=(const ScratchFolder &) = delete;
-  ~ScratchFolder();
-
-  const std::filesystem::path &getPath() const { return path; }
+  const std::filesystem::path &getPath() const { return output.getPath(); }
 
 private:
-  std::filesystem::path path;
+  sparse_opt::AtomicOutput output{std::filesystem::temp_directory_path() /
+                                      "sparse-opt.scratch",
+                                  sparse_opt::AtomicOutput::Kind::NewFolder};
 };
 
 /// The entry point that samples are for: the only one, or else `main`.

@@ -101,7 +101,7 @@ void AtomicOutput::removeOnInterrupt() {
   }
   // A handler may not walk folders, so a thread waits for the signal instead.
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  std::thread([signals] {
+  std::thread thread([signals] {
     int number = 0;
     sigwait(&signals, &number);
     std::scoped_lock guard(getScratches().mutex);
@@ -111,7 +111,15 @@ void AtomicOutput::removeOnInterrupt() {
     std::signal(number, SIG_DFL);
     pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
     std::raise(number);
-  }).detach();
+  });
+  // A library such as BLAS starts its threads before `main`, with nothing
+  // blocked.
+  static pthread_t waiter;
+  waiter = thread.native_handle();
+  thread.detach();
+  for (int number : {SIGINT, SIGTERM, SIGHUP})
+    if (sigismember(&signals, number))
+      std::signal(number, [](int caught) { pthread_kill(waiter, caught); });
 }
 
 //===----------------------------------------------------------------------===//

@@ -14,6 +14,7 @@
 
 #include "sparse-opt/Driver/Train.h"
 
+#include "../Floats.h"
 #include "Checkpoint.h"
 #include "Learner.h"
 #include "ProgressBar.h"
@@ -21,6 +22,7 @@
 
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/xxhash.h"
 
 #include <cmath>
 
@@ -65,6 +67,16 @@ static std::optional<int64_t> getFixedBatch(ArrayRef<Manifest::Input> inputs) {
   return std::nullopt;
 }
 
+/// Calibration rounds differently on different processors.
+static int64_t hashMasks(const SafetensorsFile &constants) {
+  uint64_t hash = 0;
+  for (const auto &[name, tensor] : constants.getTensors())
+    if (name.ends_with(kMaskSuffix))
+      hash ^= llvm::xxh3_64bits(
+          ArrayRef(asBytes(tensor).data(), asBytes(tensor).size()));
+  return static_cast<int64_t>(hash);
+}
+
 namespace {
 class TrainingLoop {
 public:
@@ -72,8 +84,8 @@ public:
                const Ranks &ranks, const std::optional<MaskSchedule> &schedule,
                raw_ostream &log, raw_ostream &progress)
       : options(options), ranks(ranks), schedule(schedule),
-        recovery(program.recovery), log(log), progress(progress),
-        learner(program, options, ranks),
+        recovery(program.recovery), constants(program.constants), log(log),
+        progress(progress), learner(program, options, ranks),
         fixedBatch(getFixedBatch(learner.getDataInputs())),
         data(options.data, learner.getDataInputs()),
         validation(options.validation.value_or(options.data),
@@ -103,6 +115,7 @@ private:
   const Ranks &ranks;
   const std::optional<MaskSchedule> &schedule;
   const std::optional<Recovery> &recovery;
+  const SafetensorsFile &constants;
   raw_ostream &log, &progress;
   Learner learner;
   std::optional<int64_t> fixedBatch;
@@ -170,6 +183,9 @@ void TrainingLoop::run() {
     resume();
   if (!ranks.agree(stepsTaken) || !ranks.agree(data.getNumSamples()))
     throw Error("the ranks do not all see the same data and checkpoint");
+  if (ranks.getCount() > 1 && !ranks.agree(hashMasks(constants)))
+    throw Error("the ranks have found different masks; prune once with "
+                "sparse-compile --export-onnx, and train that model");
   if (recovery)
     log << "recovering: matching "
         << (recovery->temperature != 0 ? "distributions" : "outputs")
