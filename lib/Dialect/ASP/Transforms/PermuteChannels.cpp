@@ -141,7 +141,8 @@ void ChannelSpaces::visitReshape(Value collapsed, Value expanded,
 
 void ChannelSpaces::visitPad(tensor::PadOp pad) {
   tieAll(pad.getSource(), pad);
-  for (unsigned dim : pad.getPaddedDims().set_bits())
+  llvm::SmallBitVector padded = pad.getPaddedDims();
+  for (unsigned dim : padded.set_bits())
     classes.unionSets(kFixed, getAxis(pad, dim));
   if (!pad.getConstantPaddingValue())
     fix(pad.getResult());
