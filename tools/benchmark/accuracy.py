@@ -193,7 +193,9 @@ class Study:
             method: self.task.score(self.answer(method), self.answer("dense"))
             for method in ("dense", *methods)
         }
-        print(f"\n{self.task.name}, {self.options.samples} {self.options.split} samples")
+        print(
+            f"\n{self.task.name}, {self.options.samples} {self.options.split} samples"
+        )
         print(f"{'':14}{self.task.metric:>11}    loss  of sparsegpt", end="")
         print("  seconds  CPU seconds    MiB")
         for method, (metric, loss) in rows.items():
