@@ -74,9 +74,9 @@ def run_program(package: str, arguments: list[str]) -> None:
             build("call-time", "_compiler", "_runtime")
         if package == "benchmark.passes":
             build("sparse-opt", "sparse-translate", "pass-times")
-    os.environ["PYTHONPATH"] += f"{os.pathsep}{BUILD / 'python'}"
         if package == "gpu_kit":
             build("kit-compile", "kit-measure")
+    os.environ["PYTHONPATH"] += f"{os.pathsep}{BUILD / 'python'}"
     prepend_to_path(BUILD / "bin")
     os.execv(PYTHON, [str(PYTHON), "-P", "-u", "-m", package, *arguments])
 
