@@ -124,18 +124,22 @@ def quantized_layer(codes, scales, offsets):
     )
 
 
-def test_quantizers_fold_into_a_sparse_integer_product(tmp_path):
+@pytest.mark.parametrize("prunes", [False, True])
+def test_quantizers_fold_into_a_sparse_integer_product(tmp_path, prunes):
     x, scales, offsets = draw(3, 16), np.abs(draw(8)), rng.integers(-9, 9, 8)
-    centred = prune_by_magnitude(rng.integers(-99, 99, (8, 16)), 1)
-    ir = quantized_layer((centred + offsets[:, None]).astype(np.int8), scales, offsets)
+    dense = rng.integers(-99, 99, (8, 16))
+    centred = prune_by_magnitude(dense, 1)
+    codes = (dense if prunes else centred) + offsets[:, None]
+    ir = quantized_layer(codes.astype(np.int8), scales, offsets)
     rounded = (np.clip(np.rint(x * 128) + 130, 0, 255) - 130) / 128
     expected = rounded @ (centred * scales[:, None]).T
 
-    y, layers = run_compiled(ir, tmp_path, x)
+    y, layers = run_compiled(ir, tmp_path, x, *["--prune=2:4"] * prunes)
     assert error(y, expected) < 1e-6
     assert layers["weight0"]["sparse_kernel"]
     assert layers["weight0"]["quantization"].startswith("int8")
-    assert error(run(optimise(ir, *RAISE, "--asp-fold-qdq"), x), expected) < 1e-6
+    folded = optimise(ir, *RAISE, *["--asp-prune"] * prunes, "--asp-fold-qdq")
+    assert error(run(folded, x), expected) < 1e-6
 
 
 def elementwise(result, inputs, payload, output="!S", init="%scores", over="parallel"):
@@ -161,9 +165,10 @@ def test_attention_with_merged_heads_and_a_guarded_softmax(tmp_path):
     s, rows = ("%s", "!S", "bhqk"), {"over": "reduction"}
     e = ("%e", "!S", "bhqk")
     steps = [
-        elementwise("%s", [("%scores", "!S", "bhqk"), ("%mask", "tensor<4x4xf32>", "qk")],
+        elementwise("%s", [("%scores", "!S", "bhqk"), ("%mask", "!M", "qk")],
                     "arith.addf %e0, %e1 : f32"),
-        elementwise("%max", [s], "arith.maximumf %e0, %e1 : f32", "!R", "%lows", **rows),
+        elementwise("%max", [s], "arith.maximumf %e0, %e1 : f32", "!R", "%lows",
+                    **rows),
         elementwise("%d", [s, ("%max", "!R", "bhq")], "arith.subf %e0, %e1 : f32"),
         elementwise("%e", [("%d", "!S", "bhqk")], "math.exp %e0 : f32"),
         elementwise("%sum", [e], "arith.addf %e0, %e1 : f32", "!R", "%zeros", **rows),
@@ -176,7 +181,7 @@ def test_attention_with_merged_heads_and_a_guarded_softmax(tmp_path):
     ]  # fmt: skip
     ir = f"""!X = tensor<2x3x4x8xf32> !FX = tensor<6x4x8xf32>
     !S = tensor<2x3x4x4xf32> !FS = tensor<6x4x4xf32> !R = tensor<2x3x4xf32>
-    !B = tensor<2x3x4x4xi1> !RB = tensor<2x3x4xi1>
+    !B = tensor<2x3x4x4xi1> !RB = tensor<2x3x4xi1> !M = tensor<4x4xf32>
     func.func @f(%x: !X) -> tensor<2x3x4x8xf32> {{
       %mask = arith.constant {literal(mask)}
       %zero = arith.constant 0.0 : f32
@@ -235,12 +240,27 @@ def test_torch_mlir(exported, tmp_path, name, sparse, attention):
     x = sample["input"]
     assert error(run_compiled(ir, tmp_path, x)[0], sample["output"]) < 1e-5
 
-    prunes = name != "quantized"
-    y, layers = run_compiled(ir, tmp_path, x, *["--prune", "2:4"] * prunes)
+    y, layers = run_compiled(ir, tmp_path, x, "--prune=2:4")
     assert error(y, sample["pruned"]) < 1e-5
     assert sum(layer["sparse_kernel"] for layer in layers.values()) == sparse
 
-    folded = optimise(ir, *RAISE, *["--asp-prune"] * prunes, "--asp-fold-qdq")
+    folded = optimise(ir, *RAISE, "--asp-prune", "--asp-fold-qdq")
     assert folded.count("asp.attention") == attention
     assert "asp.dequantize" not in folded
     assert error(run(folded, x), sample["pruned"]) < 1e-5
+
+
+def test_a_float_weight_is_pruned_through_its_quantizers(tmp_path):
+    x, w = draw(3, 16), draw(8, 16)
+    grid = "as i8 scale(%s : tensor<f32>) zero_point(%z : tensor<i8>)"
+    ir = layer(
+        f"""%reals = arith.constant {literal(w)}
+        %s = arith.constant dense<0.125> : tensor<f32>
+        %z = arith.constant dense<7> : tensor<i8>
+        %q = asp.quantize %reals {grid} : tensor<8x16xf32> -> tensor<8x16xi8>
+        %w = asp.dequantize %q {grid} : tensor<8x16xi8> -> tensor<8x16xf32>"""
+    )
+    spelled_out = optimise(ir, "--convert-asp-to-linalg")
+    y, layers = run_compiled(spelled_out, tmp_path, x, "--prune=2:4")
+    assert error(y, x @ (np.rint(prune_by_magnitude(w, 1) * 8) / 8).T) < 1e-2
+    assert layers["weight0"]["sparse_kernel"]

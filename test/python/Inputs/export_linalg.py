@@ -65,13 +65,13 @@ class Block(nn.Module):
 
 
 class Quantized(nn.Module):
-    """Two layers as PyTorch's quantiser leaves them, already pruned."""
+    """Two layers as PyTorch's quantiser leaves them."""
 
     def __init__(self):
         super().__init__()
         for name, shape in {"first": (48, 32), "second": (16, 48)}.items():
             codes = torch.randint(-127, 128, shape, dtype=torch.int8)
-            self.register_buffer(name, prune(codes.float()).to(torch.int8))
+            self.register_buffer(name, codes)
         self.register_buffer("scales", torch.rand(48) / 500 + 1e-3)
         self.register_buffer("zeros", torch.zeros(48, dtype=torch.int64))
 
@@ -116,6 +116,8 @@ def export(name, folder):
     for layer in model.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d) and layer.weight.shape[1] >= 4:
             layer.weight.copy_(prune(layer.weight))
+    if isinstance(model, Quantized):
+        model.first, model.second = prune(model.first), prune(model.second)
     np.savez(folder / name, input=x, output=output, pruned=model(x))
 
 

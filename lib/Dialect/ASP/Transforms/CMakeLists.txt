@@ -6,6 +6,8 @@ add_sparse_opt_mlir_library(SparseOptTransforms
   PermuteChannels.cpp
   Prune.cpp
   PruningRegistry.cpp
+  Quantization/Codes.cpp
+  QuantizedWeights.cpp
   Scalar.cpp
   Weights.cpp
 

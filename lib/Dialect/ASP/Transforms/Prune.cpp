@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "QuantizedWeights.h"
 #include "sparse-opt/Compression/Masks.h"
 #include "sparse-opt/Dialect/ASP/IR/BlobCollector.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
@@ -39,7 +40,8 @@ private:
   FailureOr<Recipe> getRecipe(StringRef name);
   LogicalResult addLayerWeights(SmallVectorImpl<Weight> &weights,
                                 SymbolTableCollection &symbols);
-  LogicalResult prune(Weight &weight, const Recipe &recipe, SymbolTable &table);
+  LogicalResult prune(Weight &weight, const Recipe &recipe, SymbolTable &table,
+                      bool needsMask);
   /// Starts an error that does not print the whole module.
   InFlightDiagnostic emitError() {
     return mlir::emitError(getOperation().getLoc());
@@ -194,7 +196,7 @@ static void applyMask(Weight &weight, ElementsAttr mask) {
 }
 
 LogicalResult PrunePass::prune(Weight &weight, const Recipe &recipe,
-                               SymbolTable &table) {
+                               SymbolTable &table, bool needsMask) {
   ParamOp param = weight.param;
   // What an earlier mask has dropped must not compete.
   auto maskParam = table.lookup<ParamOp>(param.getMaskName());
@@ -223,7 +225,7 @@ LogicalResult PrunePass::prune(Weight &weight, const Recipe &recipe,
   weight.recordPattern(recipe.pattern, methodName);
   if (maskParam)
     maskParam.setValueAttr(mask);
-  if (maskParam || !masks)
+  if (maskParam || !needsMask)
     return success();
 
   OpBuilder builder(&getContext());
@@ -253,6 +255,7 @@ void PrunePass::runOnOperation() {
     return symbols.getSymbolTable(weight.param->getParentOp());
   };
   SmallVector<Weight> weights = collectWeights(getOperation(), symbols);
+  QuantizedWeights quantized(weights, symbols);
   if (failed(addLayerWeights(weights, symbols)))
     return signalPassFailure();
   SmallVector<Weight *> chosen;
@@ -287,7 +290,8 @@ void PrunePass::runOnOperation() {
     SymbolTable &table = getTable(*weight);
     bool isDone = weight->param.getPatternAttr() == recipe.pattern &&
                   table.lookup(weight->param.getMaskName());
-    if (!isDone && failed(prune(*weight, recipe, table)))
+    if (!isDone && failed(prune(*weight, recipe, table,
+                                masks && !quantized.contains(weight->param))))
       return signalPassFailure();
     collector.freeReplaced(getStorageBytes(weight->param.getTensorType()));
   }

@@ -1,5 +1,4 @@
 add_sparse_opt_mlir_library(SparseOptQuantization
-  Codes.cpp
   FakeQuant.cpp
   Freeze.cpp
   Layers.cpp
