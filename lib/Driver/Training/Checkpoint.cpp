@@ -17,6 +17,7 @@
 using namespace sparse_opt;
 
 static const std::string kSettingPrefix = "asp.";
+static const std::string kVersionSetting = "format_version", kVersion = "1";
 
 static std::string_view asText(const TensorView &tensor) {
   return {static_cast<const char *>(tensor.data), size_t(tensor.getByteSize())};
@@ -28,7 +29,7 @@ Checkpoint::Checkpoint(std::filesystem::path path, const Model &model,
     : path(std::move(path)), stateNames(model.getManifest().state),
       context(context), constants(std::move(constants)),
       settings(std::move(settings)) {
-  this->settings["format_version"] = "1";
+  this->settings[kVersionSetting] = kVersion;
 }
 
 TensorMap Checkpoint::collect() const {
@@ -76,6 +77,11 @@ void Checkpoint::verify(const TensorMap &found) const {
                   "'");
     return found.at(name);
   };
+  if (std::string_view saved = asText(get(kSettingPrefix + kVersionSetting));
+      saved != kVersion)
+    throw Error("it has format version ", saved,
+                ", but this sparse-train reads version ", kVersion,
+                "; update it");
   for (const auto &[name, text] : settings)
     if (std::string_view saved = asText(get(kSettingPrefix + name));
         saved != text)

@@ -1,4 +1,4 @@
-//===- Bytecode.cpp - Weight encodings in bytecode ------------------------===//
+//===- Bytecode.cpp - Versions and encodings in bytecode ------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -10,6 +10,28 @@
 
 using namespace mlir;
 using namespace mlir::asp;
+
+/// Goes up when a reader of the last release could misread a file. Bytecode of
+/// release 0.1.0 has no version.
+static constexpr uint64_t kVersion = 1;
+
+std::unique_ptr<DialectVersion>
+ASPBytecodeInterface::readVersion(DialectBytecodeReader &reader) const {
+  uint64_t version;
+  if (failed(reader.readVarInt(version)))
+    return nullptr;
+  if (version <= kVersion)
+    return std::make_unique<DialectVersion>();
+  reader.emitError("the bytecode has version ")
+      << version
+      << " of the asp dialect, but this sparse-opt reads up to version "
+      << kVersion << "; update it";
+  return nullptr;
+}
+
+void ASPBytecodeInterface::writeVersion(DialectBytecodeWriter &writer) const {
+  writer.writeVarInt(kVersion);
+}
 
 /// These numbers are in files, so they never change.
 static constexpr uint64_t kGroupQuantized = 0, kSpQR = 1;

@@ -1,4 +1,4 @@
-//===- Bytecode.h - Weight encodings in bytecode ----------------*- C++ -*-===//
+//===- Bytecode.h - Versions and encodings in bytecode ----------*- C++ -*-===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -20,6 +20,10 @@ struct ASPBytecodeInterface : BytecodeDialectInterface {
   Attribute readAttribute(DialectBytecodeReader &reader) const override;
   LogicalResult writeAttribute(Attribute attribute,
                                DialectBytecodeWriter &writer) const override;
+
+  std::unique_ptr<DialectVersion>
+  readVersion(DialectBytecodeReader &reader) const override;
+  void writeVersion(DialectBytecodeWriter &writer) const override;
 };
 
 } // namespace mlir::asp
