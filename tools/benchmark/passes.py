@@ -2,6 +2,7 @@
 
 The modules repeat one block of tiny layers, each with weights of its own. Growth
 is the exponent of the time in the number of blocks: 1 is linear and 2 quadratic.
+Upstream passes that our pipelines run are listed too.
 """
 
 import argparse
@@ -24,7 +25,7 @@ WIDTH, TOKENS = 8, 4
 RATIO = 8
 # Equal layers share a kernel, so one block in this many has layers of its own.
 DISTINCT_EVERY = 32
-ROW = "{:<10}{:<30}{:>9}{:>9}{:>9}{:>9}{:>8}  {}"
+ROW = "{:<10}{:<36}{:>9}{:>9}{:>9}{:>9}{:>8}  {}"
 
 RAISE = "asp-raise-matmuls,asp-raise-layers"
 PRUNE = f"{RAISE},asp-prune"
@@ -41,6 +42,7 @@ SCENARIOS = {
         RAISE,
         "asp-quantize{type=int8},convert-asp-to-linalg,asp-raise-matmuls,asp-fold-qdq",
     ),
+    "spqr": (RAISE, "asp-quantize-spqr"),
     "observe": (RAISE, "asp-insert-observers{type=int8}"),
     "simulate": (
         RAISE,
@@ -59,10 +61,9 @@ SCENARIOS = {
 
 @dataclass
 class Timing:
-    name: str
     ops: int
-    changed: bool
-    seconds: float
+    changed: bool = False
+    seconds: float = 0
 
 
 class Network:
@@ -127,23 +128,24 @@ class Network:
         return imported
 
 
-def measure(scenario: str, blocks: int) -> list[Timing]:
-    """Our own passes, in the order that they ran."""
+def measure(scenario: str, blocks: int) -> dict[str, Timing]:
+    """A pass that runs more than once has its total time and its first input."""
     with tempfile.TemporaryDirectory() as folder:
         module = Network(blocks).save(Path(folder))
         text, _ = execute(["pass-times", module, *SCENARIOS[scenario]])
-    return [
-        Timing(name, int(ops), changed == "1", float(seconds))
-        for name, ops, changed, seconds in map(str.split, text.splitlines())
-        if "asp-" in name
-    ]
+    timings: dict[str, Timing] = {}
+    for name, ops, changed, seconds in map(str.split, text.splitlines()):
+        timing = timings.setdefault(name, Timing(int(ops)))
+        timing.changed |= changed == "1"
+        timing.seconds += float(seconds)
+    return timings
 
 
 def count_blocks(scenario: str, ops: int) -> int:
-    """The blocks that give each timed pass at least `ops` ops."""
+    """The blocks that give each of our passes at least `ops` ops."""
     few, more = (measure(scenario, blocks) for blocks in (2, 4))
-    per_block = min(b.ops - a.ops for a, b in zip(few, more, strict=True)) / 2
-    return math.ceil(ops / per_block)
+    added = min(more[name].ops - few[name].ops for name in few if "asp-" in name)
+    return math.ceil(2 * ops / added)
 
 
 def main() -> None:
@@ -158,18 +160,17 @@ def main() -> None:
         parser.exit(not options.list)
 
     print(ROW.format("scenario", "pass", "ops", "ms", "ops", "ms", "growth", ""))
-    timed = set()
+    timed: set[str] = set()
     for scenario in chosen:
         blocks = math.ceil(count_blocks(scenario, options.ops) / RATIO)
-        sizes = (measure(scenario, size) for size in (blocks, blocks * RATIO))
-        for small, large in zip(*sizes, strict=True):
+        few, many = (measure(scenario, size) for size in (blocks, blocks * RATIO))
+        for name, large in many.items():
+            small = few[name]
             growth = math.log(large.seconds / small.seconds, RATIO)
-            cells = [
-                f"{x:.0f}" for t in (small, large) for x in (t.ops, t.seconds * 1e3)
-            ]
+            cells = [round(x) for t in (small, large) for x in (t.ops, t.seconds * 1e3)]
             note = "" if large.changed else "changes nothing"
-            print(ROW.format(scenario, large.name, *cells, f"{growth:.2f}", note))
-            timed.add(large.name)
+            print(ROW.format(scenario, name, *cells, f"{growth:.2f}", note))
+        timed.update(many)
 
     if len(chosen) == len(SCENARIOS):
         listing = execute(["sparse-opt", "--list-passes"])[0].split("Pipelines")[0]

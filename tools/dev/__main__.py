@@ -23,6 +23,7 @@ PROGRAMS = {
     "bench-training": "benchmark.training",
     "fashion-mnist": "demo.fashion_mnist",
     "gpu-kit": "gpu_kit",
+    "scan": "pass_scanner",
 }
 
 
@@ -43,6 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("bench-passes", add_help=False, help="time every pass on a large module")
     add("bench-training", add_help=False, help="time steps beside PyTorch and Paddle")
     add("fashion-mnist", add_help=False, help="write the training tutorial's files")
+    add("scan", add_help=False, help="hunt miscompiles in random programs")
     add("deb", help="build the Debian package into build")
     add("gpu-kit", add_help=False, help="pack a kit that times kernels on a GPU")
     add("docs", help="regenerate docs/reference")
@@ -58,8 +60,10 @@ def offer_cuda_tools() -> None:
 
 def run_program(package: str, arguments: list[str]) -> None:
     packages.install("models")
+    if package == "pass_scanner":
+        packages.install("test")
     if not {"-h", "--help", "--list"} & set(arguments):
-        if package.startswith("benchmark"):
+        if package.startswith("benchmark") and package != "benchmark.passes":
             packages.install_peers()
         if package == "benchmark.accuracy":
             packages.install("llmcompressor", dependencies=False, apart=LLMCOMPRESSOR)
@@ -76,6 +80,8 @@ def run_program(package: str, arguments: list[str]) -> None:
             build("sparse-opt", "sparse-translate", "pass-times")
         if package == "gpu_kit":
             build("kit-compile", "kit-measure")
+        if package in ("benchmark.passes", "pass_scanner"):
+            build("sparse-opt", "sparse-translate", "pass-times", "SparseOptEmulator")
     os.environ["PYTHONPATH"] += f"{os.pathsep}{BUILD / 'python'}"
     prepend_to_path(BUILD / "bin")
     os.execv(PYTHON, [str(PYTHON), "-P", "-u", "-m", package, *arguments])

@@ -28,7 +28,7 @@ def lint(paths: list[Path]) -> bool:
 
     results = {}
     if python := select(".py"):
-        packages.install("lint", "models")
+        packages.install("lint", "models", "test")
         ruff: list[str | Path] = [PYTHON, "-m", "ruff"]
         results["ruff check"] = succeeds(*ruff, "check", *python)
         results["ruff format"] = succeeds(*ruff, "format", "--diff", *python)
