@@ -78,7 +78,7 @@ class Builder:
         def generate(random: np.random.Generator, shape: tuple[int, ...]) -> Array:
             return random.standard_normal(shape) / math.sqrt(fan_in)
 
-        name = self.name("w")
+        name = f"{self.name('w')}.weight"
         self.weights[name] = Tensor(shape, generator=generate)
         return name
 

@@ -55,8 +55,8 @@ class SquaredError:
 
 
 def trained_weights(program: Program) -> list[str]:
-    """By convention, their names start with `w`."""
-    return [name for name in program.weights if name.startswith("w")]
+    """Those that are named as PyTorch names them; the others are constants."""
+    return [name for name in program.weights if name.endswith(".weight")]
 
 
 def gradients(program: Program) -> tuple[list[Arrays], list[Arrays]]:
