@@ -9,6 +9,7 @@ from pathlib import Path
 import hypothesis
 import numpy as np
 from hypothesis import HealthCheck, Phase, Verbosity
+from hypothesis.errors import Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 from onnx import printer
 
@@ -50,8 +51,6 @@ class Scan:
     ignores: Sequence[Ignore] = ()
 
     def make_case(self, program: Program) -> Case:
-        if not self.is_valid(program):
-            raise InvalidProgramError("the scan does not want it")
         model = program.build()
         feeds, outputs = self.oracle(program)
         if not all(np.isfinite(x).all() for run in outputs for x in run.values()):
@@ -96,7 +95,7 @@ class Scan:
             suppress_health_check=list(HealthCheck),
             verbosity=Verbosity.quiet,
         )
-        @hypothesis.given(self.programs)
+        @hypothesis.given(self.programs.filter(self.is_valid))
         def check(program: Program) -> None:
             if time.monotonic() > deadline and not failures:
                 return
@@ -121,6 +120,8 @@ class Scan:
 
         try:
             check()
+        except Unsatisfiable:
+            pass
         except MiscompileError as failure:
             path = folder / f"{self.name}-{seed}.safetensors"
             failures[-1].save(path)
