@@ -8,10 +8,10 @@
 #include "QDQ.h"
 #include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Dims.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Weights.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
-#include "mlir/Dialect/MemRef/Transforms/Transforms.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -85,12 +85,10 @@ static void explain(DequantizeOp op) {
 namespace {
 struct FoldQDQPass : asp::impl::FoldQDQPassBase<FoldQDQPass> {
   LogicalResult applyPatterns(RewritePatternSet patterns) {
-    memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
-    // From the bottom up, each size would be traced back through every layer.
+    populateResolveDimsPatterns(patterns);
     return applyPatternsGreedily(
         getOperation(), std::move(patterns),
-        GreedyRewriteConfig().setUseTopDownTraversal().setMaxIterations(
-            GreedyRewriteConfig::kNoLimit));
+        GreedyRewriteConfig().setMaxIterations(GreedyRewriteConfig::kNoLimit));
   }
 
   void runOnOperation() override {

@@ -12,11 +12,11 @@
 #include "Patterns.h"
 #include "Utils.h"
 #include "sparse-opt/Codegen/Fusion/Passes.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Dims.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/MemRef/Transforms/Transforms.h"
 #include "mlir/Dialect/Tensor/Transforms/Transforms.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
@@ -109,7 +109,7 @@ struct FusePass : asp::impl::FusePassBase<FusePass> {
     MLIRContext *context = &getContext();
     patterns.add(eraseUnused, /*benefit=*/2);
     linalg::populateElementwiseOpsFusionPatterns(patterns, control);
-    memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
+    populateResolveDimsPatterns(patterns);
     tensor::populateFoldTensorEmptyPatterns(patterns);
     affine::AffineApplyOp::getCanonicalizationPatterns(patterns, context);
     linalg::GenericOp::getCanonicalizationPatterns(patterns, context);

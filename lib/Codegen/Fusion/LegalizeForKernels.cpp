@@ -9,11 +9,11 @@
 #include "sparse-opt/Codegen/Fusion/Passes.h"
 #include "sparse-opt/Conversion/Passes.h"
 #include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Dims.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/MemRef/Transforms/Transforms.h"
 #include "mlir/Dialect/Tensor/Transforms/Transforms.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -191,7 +191,7 @@ struct LegalizeForKernelsPass
     linalg::populateElementwiseToLinalgConversionPatterns(patterns);
     linalg::populateEraseUnusedOperandsAndResultsPatterns(patterns);
     linalg::populateLinalgNamedOpsGeneralizationPatterns(patterns);
-    memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
+    populateResolveDimsPatterns(patterns);
     tensor::populateFoldTensorEmptyPatterns(patterns);
     if (failed(applyPatternsGreedily(module, std::move(patterns),
                                      GreedyRewriteConfig().setMaxIterations(

@@ -2,6 +2,7 @@ add_sparse_opt_mlir_library(SparseOptTransforms
   Access.cpp
   CheckPatterns.cpp
   DetectPatterns.cpp
+  Dims.cpp
   Exclude.cpp
   PermuteChannels.cpp
   Prune.cpp

@@ -6,6 +6,7 @@
 
 #include "Losses.h"
 #include "Rules.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Dims.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Training/Passes.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Weights.h"
 
@@ -13,7 +14,6 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
-#include "mlir/Dialect/MemRef/Transforms/Transforms.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -61,7 +61,7 @@ static LogicalResult mergeChains(func::FuncOp function) {
 
   RewritePatternSet patterns(function.getContext());
   linalg::populateElementwiseToLinalgConversionPatterns(patterns);
-  memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
+  populateResolveDimsPatterns(patterns);
   linalg::populateElementwiseOpsFusionPatterns(patterns, [](OpOperand *input) {
     Operation *producer = input->get().getDefiningOp();
     auto consumer = cast<linalg::LinalgOp>(input->getOwner());
@@ -79,7 +79,7 @@ static LogicalResult mergeChains(func::FuncOp function) {
 static LogicalResult eraseUnused(func::FuncOp function) {
   RewritePatternSet patterns(function.getContext());
   linalg::populateEraseUnusedOperandsAndResultsPatterns(patterns);
-  memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
+  populateResolveDimsPatterns(patterns);
   return applyPatternsGreedily(
       function, std::move(patterns),
       GreedyRewriteConfig().setMaxIterations(GreedyRewriteConfig::kNoLimit));
