@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+from benchmark import passes
 from benchmark.runners import TOLERANCE, get_error
+from conftest import BUILD
 from dev.suites import Tally
+from harness import tool
 
 PASSED = "<testcase/>"
 SKIPPED = "<testcase><skipped/></testcase>"
@@ -32,3 +35,12 @@ def test_benchmark_rejects_a_wrong_output(wrong):
     oracle = {"a": np.array([5.0]), "b": np.array([1.0, 2.0])}
     assert get_error(oracle, oracle) == 0
     assert not get_error({**oracle, "b": np.array(wrong)}, oracle) <= TOLERANCE
+
+
+@pytest.mark.long
+def test_the_benchmark_gives_every_pass_work():
+    tool("ninja", "-C", BUILD, "pass-times")
+    busy = {"asp-check-patterns", "asp-verify-masks"}  # These only read.
+    for scenario in passes.SCENARIOS:
+        busy |= {k for k, v in passes.measure(scenario, 1).items() if v.changed}
+    assert passes.list_passes() - busy == set()

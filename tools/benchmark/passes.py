@@ -42,6 +42,7 @@ SCENARIOS = {
         RAISE,
         "asp-quantize{type=int8},convert-asp-to-linalg,asp-raise-matmuls,asp-fold-qdq",
     ),
+    "permute": (RAISE, "asp-permute-channels"),
     "spqr": (RAISE, "asp-quantize-spqr"),
     "observe": (RAISE, "asp-insert-observers{type=int8}"),
     "simulate": (
@@ -148,6 +149,11 @@ def count_blocks(scenario: str, ops: int) -> int:
     return math.ceil(2 * ops / added)
 
 
+def list_passes() -> set[str]:
+    listing = execute(["sparse-opt", "--list-passes"])[0].split("Pipelines")[0]
+    return set(re.findall(r"--([\w-]*asp-[\w-]+)", listing))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench-passes", description=__doc__)
     parser.add_argument("globs", nargs="*", default=["*"], metavar="GLOB")
@@ -173,9 +179,7 @@ def main() -> None:
         timed.update(many)
 
     if len(chosen) == len(SCENARIOS):
-        listing = execute(["sparse-opt", "--list-passes"])[0].split("Pipelines")[0]
-        missing = set(re.findall(r"--([\w-]*asp-[\w-]+)", listing)) - timed
-        print("not timed:", ", ".join(sorted(missing)) or "none")
+        print("not timed:", ", ".join(sorted(list_passes() - timed)) or "none")
 
 
 if __name__ == "__main__":

@@ -121,6 +121,11 @@ SCANS = [
         is_valid=partial(can_prune, group=3),
     ),
     Scan(
+        "permute",
+        networks(layers.STRAIGHT, always=[layers.linear] * 2, sizes=(8, 16, 12, 5, 32)),
+        Pipeline([*RAISE, "--asp-permute-channels"]),
+    ),
+    Scan(
         "fuse",
         with_products(layers.ALL).map(pruned),
         Pipeline([*RAISE, "--asp-detect-patterns", "--asp-form-kernels"]),
