@@ -47,13 +47,22 @@ def folder(tmp_path):
     shutil.rmtree(tmp_path)
 
 
-def draw_inputs(name, model):
+def get_cache(outputs):
+    return {k.replace("present", "past"): v for k, v in outputs.items() if "." in k}
+
+
+def draw_inputs(name, model, oracle):
     """Inputs of several shapes, in which the last sample starts with padding."""
     rng = np.random.default_rng(0)
     for batch, length, past in IMAGE_SIZES if name in ["vit", *RESNETS] else TEXT_SIZES:
         inputs = make_inputs(model, rng, batch, length, past)
         if "attention_mask" in inputs and batch > 1:
             inputs["attention_mask"][-1, :2] = 0
+        if name in DECODERS and past:
+            # A random cache makes a trained model amplify rounding a hundredfold.
+            earlier = make_inputs(model, rng, batch, past)
+            earlier["attention_mask"] = inputs["attention_mask"][:, :past]
+            inputs |= get_cache(oracle(earlier))
         if name in RESNETS:
             inputs["pixel_values"] = inputs["pixel_values"][:, :, : length - batch // 2]
         yield inputs
@@ -85,8 +94,8 @@ def generate(step, inputs, count):
     inputs, tokens = dict(inputs), []
     for _ in range(count):
         outputs = step(inputs)
-        tokens.append(outputs.pop("output")[:, -1:].argmax(-1))
-        inputs |= {name.replace("present", "past"): v for name, v in outputs.items()}
+        tokens.append(outputs["output"][:, -1:].argmax(-1))
+        inputs |= get_cache(outputs)
         inputs["input_ids"] = tokens[-1]
         inputs["position_ids"] = inputs["position_ids"][:, -1:] + 1
         inputs["attention_mask"] = np.pad(
@@ -98,7 +107,7 @@ def generate(step, inputs, count):
 def check_on_the_cpu(name, model, folder, *flags):
     compiled, oracle = compile_with_oracle(model, folder, *flags)
     ours = partial(run_model, compiled)
-    for inputs in draw_inputs(name, model):
+    for inputs in draw_inputs(name, model, oracle):
         compare(ours, oracle, inputs, 1e-4)
     if name in DECODERS:
         prompt = make_inputs(model, np.random.default_rng(1), 1, 5)
@@ -133,7 +142,7 @@ def test_two_blocks_on_a_gpu(export_tiny, folder, name, exporter, device):
     flags = ["--prune", "2:4", "--target", "sm_80", "--precision", "f16"]
     model = get_model(f"tiny-{name}", exporter)
     compiled, oracle = compile_with_oracle(model, folder, *flags)
-    inputs = next(draw_inputs(name, model))
+    inputs = next(draw_inputs(name, model, oracle))
     compare(lambda x: run_model(compiled, x, *device), oracle, inputs, 1e-2)
 
 
