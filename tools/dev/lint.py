@@ -6,7 +6,8 @@ from . import packages
 from .common import PYTHON, ROOT, DevError, capture, say, succeeds
 from .tidy import run_clang_tidy
 
-EXAMPLES = ROOT / "docs" / "examples"
+# Sources that their tests compile, and that the build knows nothing of.
+UNBUILT = {ROOT / "docs" / "examples", ROOT / "test" / "python" / "Inputs"}
 
 
 def list_files(paths: list[Path]) -> list[Path]:
@@ -37,8 +38,7 @@ def lint(paths: list[Path]) -> bool:
     if formatted := select(".c", ".cpp", ".h", ".cu"):
         flags = ["--dry-run", "--Werror"]
         results["clang-format"] = succeeds("clang-format-22", *flags, *formatted)
-    # The examples are projects of their own, which the build knows nothing of.
-    if compiled := [f for f in select(".cpp", ".h") if not f.is_relative_to(EXAMPLES)]:
+    if compiled := [f for f in select(".cpp", ".h") if UNBUILT.isdisjoint(f.parents)]:
         results["clang-tidy"] = run_clang_tidy(compiled)
 
     for tool, succeeded in results.items():
