@@ -241,6 +241,7 @@ public:
   }
 
   void emitRunFunction(ParameterTable &parameters) {
+    LLVM::LLVMFuncOp announcer = emitAnnouncer();
     b.setInsertionPoint(entryPoint);
     call = createVoidFunction(b, abi::kRunPrefix + signature.name, pointerType,
                               LLVM::Linkage::External)
@@ -276,7 +277,9 @@ public:
         operands.push_back(getAddress(result, parameters));
 
       Kernel kernel(symbolTable.lookup<func::FuncOp>(kernelCall.getCallee()));
-      announceLayer(kernelCall);
+      LLVM::CallOp::create(b, announcer,
+                           ValueRange{call, getString(getLayerName(kernelCall)),
+                                      getString(kernelCall.getCallee())});
       LLVM::CallOp::create(b, TypeRange(), kernel.getLauncherName(), operands);
     }
   }
@@ -292,18 +295,23 @@ private:
     return location ? location.getName().getValue() : "";
   }
 
-  void announceLayer(func::CallOp kernelCall) {
+  /// A branch for each layer would make lowering the entry point quadratic, as
+  /// each splits its block, so the test for a callback has a function of its
+  /// own.
+  LLVM::LLVMFuncOp emitAnnouncer() {
+    b.setInsertionPoint(entryPoint);
+    SmallVector<Type> types(3, pointerType);
+    LLVM::LLVMFuncOp function = createVoidFunction(
+        b, "announce_" + signature.name, types, LLVM::Linkage::Internal);
     Value callback =
-        loadCallField(b, call, offsetof(abi::Call, beginLayer), pointerType);
+        loadCallField(b, function.getArgument(0),
+                      offsetof(abi::Call, beginLayer), pointerType);
     b.when(b.wrap(toWord(b, b.index(0))) < b.wrap(toWord(b, callback)), [&] {
-      auto type =
-          LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(),
-                                      {pointerType, pointerType, pointerType});
-      LLVM::CallOp::create(b, type,
-                           ValueRange{callback, call,
-                                      getString(getLayerName(kernelCall)),
-                                      getString(kernelCall.getCallee())});
+      Values operands = {callback};
+      llvm::append_range(operands, function.getArguments());
+      LLVM::CallOp::create(b, function.getFunctionType(), operands);
     });
+    return function;
   }
 
   Value getString(StringRef text) {

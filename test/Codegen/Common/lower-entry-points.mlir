@@ -15,6 +15,7 @@ asp.param @used : tensor<64xf32> = dense<2.0> : tensor<64xf32>
 // CHECK:         %[[BYTES:.*]] = arith.constant 1536 : i64
 // CHECK:         llvm.store %[[BYTES]], %[[SIZES]]
 // CHECK-LABEL: llvm.func @sparse_opt_run_chain(
+// CHECK-NOT:     scf.if
 // CHECK-COUNT-4: llvm.call @norm_0_launch
 func.func @chain(%x: !t) -> !t {
   %scale = asp.read @used : tensor<64xf32>

@@ -240,7 +240,9 @@ LogicalResult AppendBackwardPass::buildGradients(func::FuncOp function,
     return builder.getNamedAttr(ASPDialect::NameAttrHelper::getNameStr(),
                                 builder.getStringAttr(name));
   };
-  SmallVector<Value> results = {built.value};
+  // Until the end, each gradient is kept alive by an op of its own. A
+  // terminator with all of them would be visited again whenever one changes.
+  SmallVector<AssignOp> holders;
   SmallVector<DictionaryAttr> attributes = {
       builder.getDictionaryAttr(getName("loss"))};
   for (ParamOp param : getOperation().getOps<ParamOp>()) {
@@ -250,25 +252,34 @@ LogicalResult AppendBackwardPass::buildGradients(func::FuncOp function,
         sum = sum ? arith::AddFOp::create(builder, sum, term) : term;
     if (!sum)
       continue;
-    results.push_back(sum);
+    holders.push_back(AssignOp::create(builder, param.getSymName(), sum));
     attributes.push_back(builder.getDictionaryAttr(
         {getName(param.getSymName() + ".grad"),
          builder.getNamedAttr(kGradientOfAttr, SymbolRefAttr::get(param))}));
   }
-  if (results.size() == 1)
+  if (holders.empty())
     return emitError() << "nothing to train: the loss depends on no parameter "
                           "that is not frozen";
 
-  terminator->setOperands(results);
-  function.setType(builder.getFunctionType(function.getArgumentTypes(),
-                                           terminator->getOperandTypes()));
-  function.setAllResultAttrs(attributes);
+  terminator->setOperands(built.value);
   if (!sampleGradients)
     function.walk([](SampledMatmulOp op) {
       IRRewriter rewriter(op);
       rewriter.replaceOp(op, op.buildDenseProduct(rewriter));
     });
-  return eraseUnused(function);
+  if (failed(eraseUnused(function)))
+    return failure();
+
+  SmallVector<Value> results = {terminator->getOperand(0)};
+  for (AssignOp holder : holders) {
+    results.push_back(holder.getValue());
+    holder.erase();
+  }
+  terminator->setOperands(results);
+  function.setType(builder.getFunctionType(function.getArgumentTypes(),
+                                           terminator->getOperandTypes()));
+  function.setAllResultAttrs(attributes);
+  return success();
 }
 
 void AppendBackwardPass::runOnOperation() {
