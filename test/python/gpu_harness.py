@@ -264,5 +264,6 @@ class Product:
         (scratch / "model.mlir").write_text(self.text(schedules))
         files = [scratch / "model.mlir", "-o", scratch / "compiled"]
         flags = ["--target", chip] + ["--precision", "tf32"] * (self.operands == "tf32")
-        assert tool("sparse-compile", *files, *flags).stderr == ""
+        advice = tool("sparse-compile", *files, *flags).stderr
+        assert not advice, advice
         return scratch / "compiled"

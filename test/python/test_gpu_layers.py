@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 import pytest
+from onnx.helper import make_node
 
-from gpu_harness import DTYPES, Function, clause, maps, on_each_device
-from harness import error, failure
+from gpu_harness import DTYPES, Function, clause, emulate, maps, on_each_device
+from harness import compile_model, error, failure, run_onnxruntime, save_onnx
 
 # A little more than the rounding of one value.
 TOLERANCE = {"f16": 1e-3, "bf16": 8e-3, "f32": 1e-5, "f64": 1e-13}
@@ -143,6 +144,28 @@ def test_norm(rng, tmp_path, device, length, element, result, rms):
     expected = centred / np.sqrt((centred**2).mean(-1, keepdims=True) + 0.125)
     actual = f.compile(tmp_path, device)(**inputs)
     assert error(actual, expected * scale + bias) < TOLERANCE[result]
+
+
+def test_transformer_block_is_a_launch_for_each_layer(rng, tmp_path):
+    nodes = [
+        make_node("LayerNormalization", ["x", "scale"], ["normal"]),
+        make_node("MatMul", ["normal", "up"], ["wide"]),
+        make_node("Gelu", ["wide"], ["active"]),
+        make_node("MatMul", ["active", "down"], ["narrow"]),
+        make_node("Add", ["narrow", "normal"], ["y"]),
+    ]
+    shapes = {"scale": 48, "up": (48, 72), "down": (72, 48)}
+    weights = {name: normal(rng, shape, "f32") / 2 for name, shape in shapes.items()}
+    port = (np.float32, ["m", 48])
+    model = save_onnx(tmp_path / "m.onnx", nodes, {"x": port}, {"y": port}, weights, 20)
+    flags = ["--target", "sm_90a", "--precision", "f16"]
+    folder = compile_model(model, tmp_path / "out", *flags)
+    inputs = {"x": normal(rng, (70, 48), "f32")}
+    results, counts = emulate(folder, inputs)
+    assert error(results["y"], run_onnxruntime(model, inputs)["y"]) < 2e-3
+    # The norm also rounds for the product, whose GELU divides without branches.
+    assert counts["launches"] == 3
+    assert "div.full.f32" in (folder / "kernels.ptx").read_text()
 
 
 @on_each_device

@@ -28,14 +28,23 @@ from sass import check_wgmma_operands
 
 pytestmark = needs_ptxas
 
-# What the tiles and the packing depend on: operands, and any int4 group and symmetry.
-PLAIN = [("f16",), ("bf16",), ("int8",), ("tf32",)]
-INT4 = [("f16", 128, True), ("bf16", 64, False), ("f16", 32, False), ("bf16", 16, True)]
-FORMATS = {
-    "sm_80": PLAIN + INT4,
-    "sm_89": [("fp8",)],
-    "sm_90a": [*PLAIN, ("fp8",), *INT4],
-}
+# Whether a weight is sparse, the operands, and any int4 group and symmetry. f16 and
+# bf16 have the same schedules, and take turns.
+FORMATS = [
+    (True, "f16"),
+    (False, "bf16"),
+    (True, "int8"),
+    (False, "int8"),
+    (True, "tf32"),
+    (False, "tf32"),
+    (True, "f16", 128, True),
+    (True, "bf16", 64, False),
+    (True, "f16", 32, True),
+    (False, "bf16", 128, False),
+    (False, "f16", 16, False),
+]
+FP8 = [(True, "fp8"), (False, "fp8")]
+CHIPS = {"sm_80": FORMATS, "sm_89": FP8, "sm_90a": FORMATS + FP8}
 
 
 @pytest.fixture
@@ -44,12 +53,10 @@ def rng():
 
 
 def every_format():
-    for chip, formats in FORMATS.items():
-        for each in formats:
-            for sparse in (True, False):
-                if not (sparse and 16 in each):
-                    name = [chip, *map(str, each), "sparse" if sparse else "dense"]
-                    yield pytest.param(chip, each, sparse, id="-".join(name))
+    for chip, formats in CHIPS.items():
+        for sparse, *kind in formats:
+            name = [chip, *map(str, kind), "sparse" if sparse else "dense"]
+            yield pytest.param(chip, kind, sparse, id="-".join(name))
 
 
 def choosable(rng, path, chip, kind, sparse):
@@ -89,7 +96,7 @@ def test_every_schedule(rng, tmp_path, chip, kind, sparse):
 @pytest.mark.parametrize(
     ("chip", "kind", "sparse"),
     [
-        ("sm_80", ("f16",), True),
+        ("sm_80", ("bf16",), True),
         ("sm_80", ("int8",), False),
         ("sm_80", ("f16", 128, True), True),
         ("sm_90a", ("bf16",), True),

@@ -9,6 +9,7 @@
 #include "TrainingKernels.h"
 #include "sparse-opt/Codegen/CPU/Passes.h"
 #include "sparse-opt/Codegen/Common/SharedLibrary.h"
+#include "sparse-opt/Dialect/ASP/IR/NormAndRoundOp.h"
 #include "sparse-opt/Runtime/ABI.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -113,6 +114,10 @@ struct GenerateCPUKernelsPass
     if (failed(target))
       return signalPassFailure();
     for (Kernel kernel : Kernel::collect(getOperation())) {
+      if (isa<NormAndRoundOp>(kernel.getOp())) {
+        kernel.getOp()->emitOpError("has no kernel for the CPU");
+        return signalPassFailure();
+      }
       auto product = dyn_cast<MaskedMatmulOp>(kernel.getOp());
       if (product && failed(checkSchedule(product, *target)))
         return signalPassFailure();

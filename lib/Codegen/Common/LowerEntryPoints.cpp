@@ -181,10 +181,14 @@ private:
   static AffineMap getIndexingMap(OpOperand &operand) {
     if (auto op = dyn_cast<IndexingMapOpInterface>(operand.getOwner()))
       return op.getMatchingIndexingMap(&operand);
-    auto norm = cast<NormOp>(operand.getOwner());
-    return AffineMap::getMinorIdentityMap(
-        norm.getType().getRank(),
-        cast<ShapedType>(operand.get().getType()).getRank(), norm.getContext());
+    // A norm's input comes first, and its other operands end like it.
+    Operation *norm = operand.getOwner();
+    auto getRank = [](Value value) {
+      return cast<ShapedType>(value.getType()).getRank();
+    };
+    return AffineMap::getMinorIdentityMap(getRank(norm->getOperand(0)),
+                                          getRank(operand.get()),
+                                          norm->getContext());
   }
 
   CodeBuilder &b;

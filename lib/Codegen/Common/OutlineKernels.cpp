@@ -9,6 +9,7 @@
 #include "sparse-opt/Codegen/Common/Kernel.h"
 #include "sparse-opt/Codegen/Common/Passes.h"
 #include "sparse-opt/Codegen/Common/Program.h"
+#include "sparse-opt/Dialect/ASP/IR/NormAndRoundOp.h"
 #include "sparse-opt/Dialect/ASP/IR/PackOp.h"
 #include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
 
@@ -30,8 +31,9 @@ using namespace mlir;
 using namespace mlir::asp;
 
 bool asp::isKernelOp(Operation *op) {
-  return isa_and_present<linalg::GenericOp, MaskedMatmulOp, NormOp, PackOp,
-                         SampledMatmulOp, ScatterAddOp, AttentionOp>(op);
+  return isa_and_present<linalg::GenericOp, MaskedMatmulOp, NormOp,
+                         NormAndRoundOp, PackOp, SampledMatmulOp, ScatterAddOp,
+                         AttentionOp>(op);
 }
 
 static bool isScalarOp(Operation *op) {

@@ -1,9 +1,11 @@
 add_sparse_opt_mlir_library(SparseOptCodegenGPU
+  ApproximateDivisions.cpp
   Assemble.cpp
   Attention.cpp
   CostModel.cpp
   DeviceBuilder.cpp
   ExpandPowers.cpp
+  FuseNormRounding.cpp
   GenerateKernels.cpp
   Generic.cpp
   HopperInstructions.cpp

@@ -215,6 +215,23 @@ static GPUTileAttr addStages(MLIRContext *context, const Chip &chip,
   return getTile(context, shape, stages, splits, cluster);
 }
 
+/// Splits have to pay for adding their sums. The narrowest tiles have blocks
+/// enough with few, and where `wgmma` exists it takes over from 32 tokens on.
+static SmallVector<int64_t> listSplits(const Chip &chip, TileShape shape) {
+  int64_t results = shape.features * shape.tokens;
+  if (shape.family == GPUFamily::WGMMA) {
+    if (shape.tokens <= 64)
+      return {2, 4, 8};
+    return results == 128 * 128 ? SmallVector<int64_t>{2, 4}
+                                : SmallVector<int64_t>();
+  }
+  if (shape.features == 32)
+    return {4};
+  if (results > 64 * 128 || (chip.hasWarpgroups && shape.tokens > 16))
+    return {};
+  return {2, 4, 8};
+}
+
 static void listCandidates(MLIRContext *context, const GPUProduct &product,
                            bool sparse,
                            SmallVectorImpl<GPUScheduleAttr> &schedules) {
@@ -238,11 +255,9 @@ static void listCandidates(MLIRContext *context, const GPUProduct &product,
     double tiles = double(product.batches) *
                    divideCeilSigned(product.features, shape.features) *
                    divideCeilSigned(product.tokens, shape.tokens);
-    for (int64_t splits : {2, 4, 8})
+    for (int64_t splits : listSplits(chip, shape))
       if (tiles * splits <= 4 * chip.multiprocessors &&
-          layout.getNumSlices(product.depth) >= 4 * splits &&
-          shape.features * shape.tokens <=
-              (chip.hasWarpgroups ? 128 : 64) * 128)
+          layout.getNumSlices(product.depth) >= 4 * splits)
         add(splits, 1);
   }
 }

@@ -8,6 +8,7 @@
 #include "HopperInstructions.h"
 #include "MatmulParts.h"
 #include "sparse-opt/Codegen/GPU/Passes.h"
+#include "sparse-opt/Dialect/ASP/IR/NormAndRoundOp.h"
 #include "sparse-opt/Runtime/ABI.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -50,12 +51,14 @@ static FailureOr<Generators> createGenerators(Operation *op, const Chip &chip) {
     }
   } else if (auto attention = dyn_cast<AttentionOp>(op)) {
     generators.push_back(createAttentionGenerator(attention));
-  } else if (auto norm = dyn_cast<NormOp>(op)) {
-    generators.push_back(createNormGenerator(norm));
+  } else if (isa<NormOp, NormAndRoundOp>(op)) {
+    generators.push_back(createNormGenerator(op));
   } else if (auto scatter = dyn_cast<ScatterAddOp>(op)) {
     generators.push_back(createScatterAddGenerator(scatter));
+  } else if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
+    generators.push_back(createGenericGenerator(generic));
   } else {
-    generators.push_back(createGenericGenerator(cast<linalg::GenericOp>(op)));
+    return op->emitOpError("has no kernel for a GPU");
   }
   return generators;
 }
@@ -112,6 +115,16 @@ static void emitLaunch(CodeBuilder &builder, Value call, ValueRange words,
   callRuntime(builder, call, offsetof(abi::Call, launch), launch.getAddress());
 }
 
+/// Whether the error of a quick division would vanish among those of `op`.
+static bool isApproximate(Operation *op) {
+  auto matmul = dyn_cast<MaskedMatmulOp>(op);
+  return matmul &&
+         isa<Float16Type, BFloat16Type>(matmul.getType().getElementType()) &&
+         llvm::any_of(matmul.getEpilogue().getOps(), [](Operation &each) {
+           return isa<math::ErfOp, math::ExpOp, math::TanhOp>(each);
+         });
+}
+
 /// Creates a kernel with no body, and points `builder` at it.
 static LLVM::LLVMFuncOp createFunction(CodeBuilder &builder, Kernel kernel,
                                        const Generator &generator) {
@@ -139,6 +152,8 @@ static LLVM::LLVMFuncOp createFunction(CodeBuilder &builder, Kernel kernel,
                     builder.getUnitAttr());
   function->setAttr(NVVMDialect::getMaxntidAttrName(),
                     builder.getDenseI32ArrayAttr(generator.getNumThreads()));
+  if (isApproximate(kernel.getOp()))
+    function->setAttr(kApproximateAttrName, builder.getUnitAttr());
   // A few uniform branches cost less than a load from a table.
   function.setPassthroughAttr(builder.getArrayAttr(
       builder.getStrArrayAttr({"no-jump-tables", "true"})));

@@ -102,7 +102,8 @@ protected:
 std::unique_ptr<Generator>
 createMatmulGenerator(MaskedMatmulOp op, GPUTileAttr tile, const Chip &chip);
 std::unique_ptr<Generator> createAttentionGenerator(AttentionOp op);
-std::unique_ptr<Generator> createNormGenerator(NormOp op);
+/// `op` is an `asp.norm` or an `asp.norm_and_round`.
+std::unique_ptr<Generator> createNormGenerator(Operation *op);
 std::unique_ptr<Generator> createScatterAddGenerator(ScatterAddOp op);
 std::unique_ptr<Generator> createGenericGenerator(linalg::GenericOp op);
 

@@ -10,6 +10,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Generators.h"
+#include "sparse-opt/Dialect/ASP/IR/NormAndRoundOp.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -25,7 +26,11 @@ static constexpr int64_t kLongestRowForWarp = 1024;
 namespace {
 class NormGenerator : public Generator {
 public:
-  explicit NormGenerator(NormOp op) : op(op) {
+  template <typename OpTy>
+  explicit NormGenerator(OpTy op)
+      : input(op.getInput()), scale(op.getScale()), bias(op.getBias()),
+        results(op->getResults()), epsilon(op.getEpsilon().convertToDouble()),
+        rms(op.getRms()) {
     int64_t length = op.getInput().getType().getShape().back();
     width = chooseVectorWidth(length);
     threadsPerRow =
@@ -54,7 +59,7 @@ private:
   int64_t getRowsPerBlock() const { return getNumThreads() / threadsPerRow; }
   Int countRows(CodeBuilder &builder, const KernelArguments &arguments) const {
     return builder.product(
-        ArrayRef(arguments.getBuffer(op.getInput()).sizes).drop_back());
+        ArrayRef(arguments.getBuffer(input).sizes).drop_back());
   }
 
   Values walkRow(DeviceBuilder &builder, Int length, ValueRange initial,
@@ -65,7 +70,11 @@ private:
   void emitRow(DeviceBuilder &builder, const KernelArguments &arguments,
                Int row) const;
 
-  mutable NormOp op;
+  Value input, scale, bias;
+  /// Each is the one before, rounded.
+  ResultRange results;
+  double epsilon;
+  bool rms;
   int64_t width, threadsPerRow;
   Type sumType;
 };
@@ -121,17 +130,17 @@ Value NormGenerator::average(DeviceBuilder &builder, Int length,
 
 void NormGenerator::emitRow(DeviceBuilder &builder,
                             const KernelArguments &arguments, Int row) const {
-  Int length = arguments.getBuffer(op.getInput()).sizes.back();
+  Int length = arguments.getBuffer(input).sizes.back();
   auto load = [&](Value tensor, Int offset) {
     return builder.castFloat(
         (arguments.getBuffer(tensor).data + offset).load(width), sumType);
   };
   auto loadInput = [&](Int column) {
-    return load(op.getInput(), row * length + column);
+    return load(input, row * length + column);
   };
 
-  Value mean = op.getRms() ? builder.floatConstant(sumType, 0)
-                           : average(builder, length, loadInput);
+  Value mean = rms ? builder.floatConstant(sumType, 0)
+                   : average(builder, length, loadInput);
   auto loadCentred = [&](Int column) {
     return builder.subtract(loadInput(column), builder.splat(mean, width));
   };
@@ -139,23 +148,28 @@ void NormGenerator::emitRow(DeviceBuilder &builder,
     Value centred = loadCentred(column);
     return builder.multiply(centred, centred);
   });
-  Value epsilon =
-      builder.floatConstant(sumType, op.getEpsilon().convertToDouble());
-  Value factor = math::RsqrtOp::create(builder, builder.add(variance, epsilon));
+  Value factor = math::RsqrtOp::create(
+      builder, builder.add(variance, builder.floatConstant(sumType, epsilon)));
 
-  Pointer result = arguments.getBuffer(op.getResult()).data + row * length;
   walkRow(builder, length, {}, [&](Int column, ValueRange) {
     Value value =
         builder.multiply(loadCentred(column), builder.splat(factor, width));
-    if (op.getScale())
-      value = builder.multiply(value, load(op.getScale(), column));
-    if (op.getBias())
-      value = builder.add(value, load(op.getBias(), column));
-    (result + column).store(builder.castFloat(value, result.getElementType()));
+    if (scale)
+      value = builder.multiply(value, load(scale, column));
+    if (bias)
+      value = builder.add(value, load(bias, column));
+    for (Value result : results) {
+      Pointer address =
+          arguments.getBuffer(result).data + (row * length + column);
+      value = builder.castFloat(value, address.getElementType());
+      address.store(value);
+    }
     return Values();
   });
 }
 
-std::unique_ptr<Generator> mlir::asp::createNormGenerator(NormOp op) {
-  return std::make_unique<NormGenerator>(op);
+std::unique_ptr<Generator> mlir::asp::createNormGenerator(Operation *op) {
+  if (auto norm = dyn_cast<NormOp>(op))
+    return std::make_unique<NormGenerator>(norm);
+  return std::make_unique<NormGenerator>(cast<NormAndRoundOp>(op));
 }

@@ -27,6 +27,7 @@ void asp::buildLowerToGPUPipeline(OpPassManager &pm,
   bool hasFloat8 = chip && chip->hasFloat8;
   buildFusionPipeline(pm, options.precision,
                       {.int8 = true, .fp8 = hasFloat8, .tf32Attention = false});
+  pm.addPass(createFuseNormRoundingPass());
   pm.addPass(createScheduleGPUPass(
       {options.chip, options.tuning, options.schedule, options.candidates}));
   pm.addPass(createLowerAffinePass());
@@ -35,6 +36,7 @@ void asp::buildLowerToGPUPipeline(OpPassManager &pm,
   pm.addPass(createLowerEntryPointsPass());
   pm.addPass(createExpandPowersPass());
   buildLowerToLLVMPipeline(pm);
+  pm.addPass(createApproximateDivisionsPass());
 }
 
 void asp::registerGPUPasses() {

@@ -15,6 +15,9 @@ namespace mlir::asp {
 #define GEN_PASS_DECL
 #include "sparse-opt/Codegen/GPU/Passes.h.inc"
 
+/// Marks a GPU function for `--asp-approximate-divisions`.
+inline constexpr StringLiteral kApproximateAttrName = "asp.approximate";
+
 struct LowerToGPUOptions : PassPipelineOptions<LowerToGPUOptions> {
   Option<std::string> precision{
       *this, "precision",

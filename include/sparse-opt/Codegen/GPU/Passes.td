@@ -9,6 +9,19 @@
 
 include "mlir/Pass/PassBase.td"
 
+def FuseNormRoundingPass : Pass<"asp-fuse-norm-rounding"> {
+  let summary = "Compute a norm and its rounded copy in one kernel";
+  let description = [{
+    Runs after fusion, which lets a norm round its result only if nothing else
+    uses that. Where both are used, this forms an `asp.norm_and_round`.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::asp::ASPDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
 def ScheduleGPUPass : Pass<"asp-schedule-gpu", "::mlir::ModuleOp"> {
   let summary = "Choose tiles for products and pack their weights";
   let description = [{
@@ -58,6 +71,17 @@ def GenerateGPUKernelsPass
     "::mlir::scf::SCFDialect",
     "::mlir::vector::VectorDialect"
   ];
+}
+
+def ApproximateDivisionsPass : Pass<"asp-approximate-divisions"> {
+  let summary = "Divide within two units in the last place, in marked kernels";
+  let description = [{
+    Exact `f32` division branches, which keeps a thread from working on several
+    results at once. This replaces each `llvm.fdiv` on `f32` by PTX's `div.full`
+    in functions with `asp.approximate`. `--asp-generate-gpu-kernels` gives that
+    to products whose epilogue both approximates a function, such as `erf`, and
+    rounds its result to 16 bits.
+  }];
 }
 
 def ExpandPowersPass : Pass<"asp-expand-powers"> {

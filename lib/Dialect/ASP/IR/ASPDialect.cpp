@@ -6,6 +6,7 @@
 
 #include "Bytecode.h"
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
+#include "sparse-opt/Dialect/ASP/IR/NormAndRoundOp.h"
 #include "sparse-opt/Dialect/ASP/IR/PackOp.h"
 #include "sparse-opt/Dialect/ASP/IR/TrainingOps.h"
 
@@ -33,7 +34,7 @@ struct ASPInlinerInterface : DialectInlinerInterface {
 
 void ASPDialect::initialize() {
   registerAttributes();
-  addOperations<PackOp>();
+  addOperations<NormAndRoundOp, PackOp>();
   addOperations<
 #define GET_OP_LIST
 #include "sparse-opt/Dialect/ASP/IR/ASPOps.cpp.inc"

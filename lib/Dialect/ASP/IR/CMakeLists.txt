@@ -6,6 +6,7 @@ add_sparse_opt_mlir_library(SparseOptDialect
   Bytecode.cpp
   ComputeOps.cpp
   Encodings.cpp
+  NormAndRoundOp.cpp
   PackOp.cpp
   ParamOps.cpp
   QuantizationOps.cpp

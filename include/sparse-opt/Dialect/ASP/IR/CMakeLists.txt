@@ -15,6 +15,10 @@ add_sparse_opt_tablegen(ASPPackOpIncGen PackOp.td
   "PackOp.h.inc -gen-op-decls"
   "PackOp.cpp.inc -gen-op-defs")
 add_sparse_opt_doc(PackOp.td pack-op -gen-op-doc)
+add_sparse_opt_tablegen(ASPNormAndRoundOpIncGen NormAndRoundOp.td
+  "NormAndRoundOp.h.inc -gen-op-decls"
+  "NormAndRoundOp.cpp.inc -gen-op-defs")
+add_sparse_opt_doc(NormAndRoundOp.td norm-and-round-op -gen-op-doc)
 add_sparse_opt_doc(ASPOps.td dialect -gen-dialect-doc -dialect=asp)
 add_sparse_opt_tablegen(ASPQuantizationOpsIncGen QuantizationOps.td
   "QuantizationOps.h.inc -gen-op-decls"
