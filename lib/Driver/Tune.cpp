@@ -94,7 +94,8 @@ FailureOr<TuningTable> asp::compileTrials(MLIRContext *context,
 
   TuningTable table;
   TrialSet set{product.operands,  product.sparse,   product.group,
-               product.symmetric, product.features, product.depth};
+               product.symmetric, product.features, product.depth,
+               product.spqr};
   Manifest manifest = {.target = product.chip};
   DenseMap<Attribute, std::string> entryPoints;
   std::string text;

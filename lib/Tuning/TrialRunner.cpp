@@ -6,6 +6,8 @@
 
 #include "sparse-opt/Tuning/Trials.h"
 
+#include "sparse-opt/Compression/SpQRFragments.h"
+
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -83,7 +85,10 @@ static double getElement(const TensorView &tensor, int64_t index) {
 TrialRunner::TrialRunner(const std::filesystem::path &folder,
                          ModelOptions options)
     : set(TrialSet::read(folder)), context(Model(folder, options)) {
-  drawWeight();
+  if (set.spqr)
+    drawSpQR();
+  else
+    drawWeight();
   int64_t tokens = 0;
   for (const Trial &trial : set.trials)
     tokens = std::max(tokens, trial.tokens);
@@ -124,6 +129,36 @@ void TrialRunner::drawWeight() {
     zeroPoints.clear();
 }
 
+void TrialRunner::drawSpQR() {
+  std::mt19937 random(1);
+  encoded = {set.features, set.depth};
+  encoded.words.resize(
+      spqr::EncodedMatrix::countWords(set.features, set.depth));
+  auto drawCode = [&] {
+    return static_cast<uint8_t>(random() & spqr::kMaxCode);
+  };
+  for (int64_t band = 0; band < spqr::countTiles(set.features); ++band)
+    for (int64_t index = 0; index < spqr::countTiles(set.depth); ++index) {
+      spqr::Tile tile = {{0x1p-6f, -1.0f - drawCode()},
+                         {0.25f, -7.0f - drawCode()}};
+      for (spqr::Group &group : tile.groups) {
+        group = {drawCode(), drawCode()};
+        std::ranges::generate(group.codes, drawCode);
+      }
+      encoded.setTile(band, index, tile);
+    }
+
+  encoded.rowOffsets = {0};
+  for (int64_t row = 0; row < set.features; ++row) {
+    for (int64_t column = 0; column < set.depth; ++column)
+      if (random() % 100 == 0)
+        encoded.outliers.push_back({static_cast<uint16_t>(column),
+                                    static_cast<_Float16>(drawCode() - 3.5f)});
+    encoded.rowOffsets.push_back(static_cast<int32_t>(encoded.outliers.size()));
+  }
+  weight = encoded.decode();
+}
+
 void TrialRunner::drawInput(int64_t tokens) {
   std::mt19937 random(2);
   Recipe recipe = getRecipe(set.operands);
@@ -141,10 +176,15 @@ const std::vector<char> &
 TrialRunner::getPackedWeight(const FragmentLayout &layout) {
   auto [entry, isNew] = packedWeights.try_emplace(
       {layout.sparse, layout.scaleDepth, layout.getSliceBytes(set.features)});
-  if (isNew)
+  if (isNew && set.spqr) {
+    entry->second = packPanels(encoded, layout.rowMultiple);
+    entry->second.resize(
+        std::max(std::ssize(entry->second), set.getWeightBytes(layout)));
+  } else if (isNew) {
     entry->second = packFragments(
         {set.features, set.depth, weight, codes, set.group, scales, zeroPoints},
         layout);
+  }
   return entry->second;
 }
 

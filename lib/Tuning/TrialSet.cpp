@@ -14,10 +14,10 @@ using namespace sparse_opt;
 
 namespace sparse_opt {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FragmentLayout, format, sparse, scaleDepth,
-                                   symmetric, rowMultiple)
+                                   symmetric, rowMultiple, spqr)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, schedule, entryPoint, layout, tokens)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TrialSet, operands, sparse, group, symmetric,
-                                   features, depth, trials)
+                                   features, depth, spqr, trials)
 } // namespace sparse_opt
 
 static constexpr char kTrialsFile[] = "trials.json";

@@ -7,14 +7,17 @@ from benchmark import spqr_format as spqr
 from gpu_harness import emulate, on_each_device, schedule
 from harness import (
     compile_mlir,
+    compile_model,
     dense_literal,
     error,
     needs_ptxas,
     read_layers,
     run_model,
+    tool,
 )
 from sass import check_wgmma_operands
 from test_spqr_checkpoints import TOLERANCE, compile_layer, normal, rng, run
+from test_spqr_quantize import Network
 
 pytestmark = needs_ptxas
 
@@ -104,3 +107,14 @@ def test_tf32_expands_the_weight(tmp_path):
     assert "stored as floats" in read_layers(folder)["fc.weight"]["quantization"]
     x = normal(2, 32)
     assert error(run(folder, x, "--emulate"), expected(x)) < TOLERANCE
+
+
+def test_quantised_ragged_layers_match_the_cpu(tmp_path):
+    network, kept = Network(tmp_path), tmp_path / "ir"
+    tool(*network.quantize("--keep-ir", kept))
+    (quantized,) = kept.glob("*-quantized.mlirbc")
+    flags = ["--target", "sm_80", "--precision", "f16"]
+    folder = compile_model(quantized, tmp_path / "gpu", *flags)
+    assert all("spqr" in layer["kernel"] for layer in read_layers(folder).values())
+    x = network.draw(3)
+    assert error(run(folder, x, "--emulate"), network.run(x)) < 2 * TOLERANCE

@@ -43,7 +43,9 @@ class Network:
         for name in SHAPES:
             weight = np.float32(self.weights[f"{name}.weight"].T)
             weight = graph.weight(f"onnx::MatMul_{len(graph.nodes)}", weight)
-            bias = graph.weight(f"{name}.bias", np.float32(self.weights[f"{name}.bias"]))
+            bias = graph.weight(
+                f"{name}.bias", np.float32(self.weights[f"{name}.bias"])
+            )
             x = graph.Add(graph.MatMul(x, weight, name=f"/{name}/MatMul"), bias)
         self.model = graph.output(x).save(self.folder)
         return ["sparse-compile", self.model, "-o", self.folder / "out", *flags]

@@ -28,7 +28,7 @@ int main(int argc, char **argv) {
                  clEnumValN(OperandFormat::TF32, "tf32", ""),
                  clEnumValN(OperandFormat::I8, "int8", ""),
                  clEnumValN(OperandFormat::F8E4M3, "fp8", "")));
-  cl::opt<bool> sparse("sparse"), symmetric("symmetric");
+  cl::opt<bool> sparse("sparse"), symmetric("symmetric"), spqr("spqr");
   cl::opt<unsigned> group("group"), features("features", cl::Required),
       depth("depth", cl::Required), count("candidates", cl::Required);
   cl::list<int64_t> tokens("tokens", cl::CommaSeparated, cl::OneOrMore);
@@ -47,6 +47,7 @@ int main(int argc, char **argv) {
                              .sparse = sparse,
                              .group = group,
                              .symmetric = symmetric,
+                             .spqr = spqr,
                              .features = features,
                              .depth = depth};
   try {

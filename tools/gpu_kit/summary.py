@@ -45,6 +45,12 @@ GOALS: list[tuple[str, str, Callable[[Case], bool], dict[str, float]]] = [
         {"cublas": 3.5},
     ),
     (
+        "one token, large weights",
+        "spqr",
+        lambda c: c.tokens == 1 and c.is_large(),
+        {"cublas": 2.5},
+    ),
+    (
         "up to 64 tokens, smaller weights",
         "f16",
         lambda c: c.tokens <= 64 and not c.is_large(),

@@ -41,6 +41,7 @@ FORMATS = (
         (1, 16, 32, 64),
         headline=True,
     ),
+    Format("spqr", ("--operands=f16", "--spqr"), "f16", LLAMA[2:], (1, 16)),
     Format("bf16", ("--operands=bf16", "--sparse"), "bf16", SOME, (16, 4096)),
     Format("fp8", ("--operands=fp8", "--sparse"), "fp8", SOME, (16, 4096)),
     Format("int8", ("--operands=int8", "--sparse"), "int8", SOME, (32, 4096)),

@@ -14,6 +14,7 @@
 #define SPARSE_OPT_TUNING_TRIALS_H
 
 #include "sparse-opt/Compression/Fragments.h"
+#include "sparse-opt/Compression/SpQR.h"
 #include "sparse-opt/Runtime/Model.h"
 
 #include <array>
@@ -43,7 +44,9 @@ struct TrialSet {
   DType getInputType() const;
   DType getOutputType() const;
   int64_t getWeightBytes(const FragmentLayout &layout) const {
-    return layout.getNumSlices(depth) * layout.getSliceBytes(features);
+    // Many times the room that evenly spread outliers need outside panels.
+    int64_t spare = spqr ? 1024 + features * depth / 1024 : 0;
+    return layout.getNumSlices(depth) * layout.getSliceBytes(features) + spare;
   }
 
   OperandFormat operands = OperandFormat::F16;
@@ -52,6 +55,8 @@ struct TrialSet {
   int64_t group = 0;
   bool symmetric = false;
   int64_t features = 0, depth = 0;
+  /// Whether the weight is SpQR, with 1% of outliers.
+  bool spqr = false;
   std::vector<Trial> trials;
 };
 
@@ -80,6 +85,7 @@ private:
   };
 
   void drawWeight();
+  void drawSpQR();
   void drawInput(int64_t tokens);
   const std::vector<char> &getPackedWeight(const FragmentLayout &layout);
   const std::vector<Sample> &getReference(int64_t tokens);
@@ -89,6 +95,7 @@ private:
   Results results;
   std::vector<float> weight, scales, input;
   std::vector<int8_t> codes, zeroPoints;
+  spqr::EncodedMatrix encoded;
   std::vector<char> encodedInput;
   std::map<std::array<int64_t, 3>, std::vector<char>> packedWeights;
   std::map<int64_t, std::vector<Sample>> references;
