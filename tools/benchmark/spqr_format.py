@@ -36,7 +36,8 @@ class Layer:
         scale, zero = np.split(
             halves[..., :2] * (codes[..., :2] - halves[..., 2:]), 2, axis=-1
         )
-        return (scale * (codes[..., 2:] - zero)).swapaxes(1, 2).reshape(rows, columns)
+        values: Array = scale * (codes[..., 2:] - zero)
+        return values.swapaxes(1, 2).reshape(rows, columns)
 
     def decode_outliers(self, rows: int, columns: int) -> Array:
         counts = np.diff(self.row_offsets)

@@ -48,7 +48,8 @@ static std::optional<std::string> findObstacle(Weight &weight) {
 FailureOr<SmallVector<Weight>>
 asp::chooseSpQRWeights(ModuleOp module,
                        const QuantizeSpQRPassOptions &options) {
-  if (!(options.outliers >= 0 && options.outliers <= 1))
+  if (std::isnan(options.outliers) || options.outliers < 0 ||
+      options.outliers > 1)
     return emitError(module.getLoc())
            << "the share of outliers must be from 0 to 1, but is "
            << options.outliers;
