@@ -140,13 +140,13 @@ static GPUTileAttr getTile(MLIRContext *context, TileShape shape,
 }
 
 /// Sparse tensor cores outrun shared memory unless a warp takes 64x64, which
-/// leaves no registers for converting operands. Dense stages leave room for one
-/// block only, which then needs eight warps. The operand that each warp
-/// converts gets the shorter side.
+/// leaves no registers for converting operands or for 8-bit metadata. Dense
+/// stages leave room for one block only, which then needs eight warps. The
+/// operand that each warp converts gets the shorter side.
 static TileShape getLargeShape(FragmentLayout layout) {
   if (layout.scaleDepth || layout.spqr)
     return {128, 128, 32, 64};
-  bool isWide = layout.sparse && layout.format != OperandFormat::TF32;
+  bool isWide = layout.sparse && layout.getElementBytes() == 2;
   return {128, 128, 64, isWide ? 64 : 32};
 }
 
@@ -202,11 +202,14 @@ static GPUTileAttr addStages(MLIRContext *context, const Chip &chip,
                              FragmentLayout layout, TileShape shape,
                              int64_t splits, int64_t cluster) {
   constexpr int64_t kFewestStages = 3, kMostStages = 8;
+  // The PTX of an `mma` tile may be for sm_80, which allows no more than this.
+  int64_t limit = chip.sharedBytesPerBlock;
+  if (shape.family == GPUFamily::MMA)
+    limit = std::min<int64_t>(limit, 163 * 1024);
   auto getResidents = [&](int64_t stages) -> int64_t {
     TileResources block(chip, layout,
                         getTile(context, shape, stages, splits, cluster));
-    return block.sharedBytes > chip.sharedBytesPerBlock ? 0
-                                                        : block.residentBlocks;
+    return block.sharedBytes > limit ? 0 : block.residentBlocks;
   };
   int64_t stages = kFewestStages;
   int64_t residents = std::clamp<int64_t>(getResidents(stages), 1, 2);

@@ -123,11 +123,9 @@ public:
   int64_t getNumThreads() const override { return resources.threads; }
   int64_t getSharedBytes() const override { return resources.sharedBytes; }
   int64_t getClusterBlocks() const override { return resources.clusterBlocks; }
-  /// Where ptxas expands an fp8 `mma`, it would rather spill than fit fewer
-  /// blocks.
-  int64_t getResidentBlocks() const override {
-    return getOperandFormat(op) == OperandFormat::F8E4M3 ? 1 : 0;
-  }
+  /// Left to itself, ptxas spills a few registers to fit blocks for which there
+  /// is no shared memory.
+  int64_t getResidentBlocks() const override { return 1; }
 
   Int countBlocks(CodeBuilder &builder,
                   const KernelArguments &arguments) const override {
