@@ -27,14 +27,14 @@ static constexpr char kHead[] = R"(<!DOCTYPE html>
 <title>sparse-opt report</title>
 <style>
 :root { color-scheme: light dark; }
-body { font: 14px/1.4 system-ui, sans-serif; margin: 2em auto; max-width: 90em; padding: 0 1em; }
+body { font: 14px/1.4 system-ui, sans-serif; margin: 2em auto; max-width: 120em; padding: 0 1em; }
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { border-bottom: 1px solid #8884; padding: .3em .8em; text-align: left; white-space: nowrap; }
-.name { font: 13px ui-monospace, monospace; }
-.notes { min-width: 14em; white-space: normal; }
+th, td { border-bottom: 1px solid #8884; padding: .3em .45em; text-align: left; white-space: nowrap; }
+.name { font: 12px ui-monospace, monospace; }
+.notes { min-width: 7em; white-space: normal; }
 .figure { display: inline-block; margin-right: .5em; text-align: right; width: 5em; }
-.track { display: inline-block; vertical-align: middle; width: 8em; }
+.track { display: inline-block; vertical-align: middle; width: 4.5em; }
 .track span { display: block; height: .9em; min-width: 1px; }
 .key { border-radius: 50%; display: inline-block; height: .8em; margin-right: .4em; width: .8em; }
 .sparse { background: #2a7fc1; }
