@@ -51,7 +51,9 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     package = metadata.distribution("llmcompressor")
     solver = runpy.run_path(str(package.locate_file(SOLVER)))
-    model = transformers.AutoModel.from_pretrained(repository, dtype=torch.float32)
+    model = transformers.AutoModel.from_pretrained(
+        repository, dtype=torch.float32, use_kernels=False
+    )
     samples = load_file(source)
 
     start, start_cpu = time.perf_counter(), time.process_time()
