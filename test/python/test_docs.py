@@ -44,10 +44,11 @@ def files(tmp_path_factory):
     shapes = {
         "embeddings": (32, 64),
         "encoder.layer.0": (32, 32),
-        "classifier": (10, 32),
+        "classifier.lm_head": (10, 32),
     }
+    # These fit int4, so that an example with an error budget can meet it.
     weights = {
-        f"{name}.weight": random.standard_normal(shape, np.float32) / 8
+        f"{name}.weight": random.integers(-7, 8, shape).astype(np.float32) / 32
         for name, shape in shapes.items()
     }
     values = ["x", "a", "b", "y"]
@@ -63,8 +64,13 @@ def files(tmp_path_factory):
     export = ["--export-onnx", folder / "already-quantised.onnx"]
     tool("sparse-compile", model, "-o", folder / "compiled", "--quantize=int8", *export)
 
+    for name in ("hugging-face-folder", "dense-folder"):
+        (folder / name).mkdir()
+        (folder / name / "config.json").write_text("{}")
+        save_file(weights, folder / name / "model.safetensors")
+
     inputs = {"x": random.standard_normal((40, 64), np.float32)}
-    for name in ("in", "input", "samples"):
+    for name in ("in", "input", "samples", "more-samples"):
         save_file(inputs, folder / f"{name}.safetensors")
     save_file(
         inputs | {"labels": random.integers(10, size=40)}, folder / "train.safetensors"

@@ -28,7 +28,7 @@ def lint(paths: list[Path]) -> bool:
         return [file for file in files if file.suffix in suffixes]
 
     results = {}
-    if python := select(".py"):
+    if python := select(".py", ".pyi"):
         packages.install("lint", "models", "test")
         ruff: list[str | Path] = [PYTHON, "-m", "ruff"]
         results["ruff check"] = succeeds(*ruff, "check", *python)
