@@ -105,11 +105,10 @@ class Study:
         epochs = math.ceil(wanted / len(next(iter(samples.values()))))
         data = self.save("training", samples)
         del samples
-        command: Command = [
-            *("sparse-train", self.folder / "admm" / "pruned.onnx", "--prune=2:4"),
-            *("--loss=distill", "--teacher", self.model, *self.task.flags),
-            *("--data", data, f"--epochs={epochs}", "-o", self.folder / "distilled"),
-        ]
+        command: list[str | Path] = ["sparse-train", self.folder / "admm/pruned.onnx"]
+        command += ["--prune=2:4", "--loss=distill", "--teacher", self.model]
+        command += [*self.task.flags, "--data", data, f"--epochs={epochs}"]
+        command += ["-o", self.folder / "distilled"]
         cost = measure(command)[1]
         data.unlink()
         return cost

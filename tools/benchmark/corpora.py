@@ -107,7 +107,8 @@ def draw_crops(split: Split, count: int, size: int, seed: int) -> NDArray[np.flo
         photograph.thumbnail((4 * size, 4 * size))
     random = np.random.default_rng(seed)
     crops = np.empty((count, 3, size, size), np.float32)
-    mean, deviation = np.float32([IMAGENET_MEAN, IMAGENET_DEVIATION])[..., None, None]
+    moments = np.array([IMAGENET_MEAN, IMAGENET_DEVIATION], np.float32)
+    mean, deviation = moments[..., None, None]
     for index in range(count):
         photograph = photographs[index % len(photographs)]
         side = min(photograph.size) * random.uniform(0.3, 1)
