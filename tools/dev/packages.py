@@ -84,6 +84,13 @@ def install_cuda_tools() -> None:
         link.symlink_to(find_cuda_tool(name))
 
 
+def offer_cuda_tools() -> None:
+    try:
+        install_cuda_tools()
+    except DevError as error:
+        say(f"{error}\nGoing on: only GPU targets need ptxas.")
+
+
 def install_cutlass() -> None:
     """Puts nvcc on the PATH, since it finds its parts beside itself."""
     install("cutlass", dependencies=False)
