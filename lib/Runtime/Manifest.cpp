@@ -143,9 +143,10 @@ Manifest sparse_opt::readManifest(const fs::path &folder) {
   try {
     json root = json::parse(File(path).readAll(), limitDepth);
     auto version = root.at("formatVersion").get<int64_t>();
-    if (version != Manifest::kFormatVersion)
+    if (version < 1 || version > Manifest::kFormatVersion)
       throw Error(folder, " has format version ", version,
-                  ", but this runtime reads version ", Manifest::kFormatVersion,
+                  ", but this runtime reads versions 1 to ",
+                  Manifest::kFormatVersion,
                   "; update it, or compile the model again");
     if (getChecksum(root) != root.at("checksum").get<std::string>())
       throw Error(path, " is damaged: its checksum does not match");

@@ -1,18 +1,30 @@
 """Files of the first release still open, and files from the future are refused."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from conftest import ROOT
-from harness import failure, tool
+from harness import error, failure, prune_by_magnitude, run_model, tool
 from train_harness import Problem, assert_close
 
 RELEASED = ROOT / "test/Inputs/0.1.0"
 # That release wrote checkpoint.safetensors with these flags, after one epoch.
 FLAGS = ["--prune=2:4", "--batch-size=16", "--lr=0.01"]
+
+
+@pytest.mark.skipif(
+    "avx2" not in Path("/proc/cpuinfo").read_text(), reason="it was compiled for AVX2"
+)
+def test_released_model_runs(tmp_path):
+    weight = np.arange(24, dtype=np.float32).reshape(8, 3)
+    x = np.random.default_rng(0).standard_normal((5, 8), np.float32)
+    model = shutil.copytree(RELEASED / "model", tmp_path / "model")
+    (y,) = run_model(model, {"x": x}).values()
+    assert error(y, x @ prune_by_magnitude(weight, 0)) < 1e-6
 
 
 def test_released_bytecode_opens():

@@ -30,7 +30,9 @@ inline constexpr char kPtxFile[] = "kernels.ptx";
 inline constexpr char kCheckpointFile[] = "checkpoint.safetensors";
 
 struct Manifest {
-  static constexpr int64_t kFormatVersion = 1;
+  /// Version 2 may use the GPU's scratch memory and tensor maps, which runtimes
+  /// of version 1 lack. Every earlier version still loads.
+  static constexpr int64_t kFormatVersion = 2;
 
   /// A fixed size, or the name of one of the entry point's symbols.
   using Dim = std::variant<int64_t, std::string>;

@@ -168,8 +168,8 @@ TEST_F(ModelTest, DetectsAnEditedManifest) {
     Model model(folder);
   };
   EXPECT_ERROR(loadWith("\"rank\": 2", "\"rank\": 1"), "is damaged");
-  EXPECT_ERROR(loadWith("\"formatVersion\": 1", "\"formatVersion\": 2"),
-               "has format version 2, but this runtime reads version 1");
+  EXPECT_ERROR(loadWith("\"formatVersion\": 2", "\"formatVersion\": 3"),
+               "has format version 3, but this runtime reads versions 1 to 2");
 }
 
 TEST_F(ModelTest, ChecksProcessorFeatures) {
