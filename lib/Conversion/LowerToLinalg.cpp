@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "sparse-opt/Conversion/Passes.h"
+#include "sparse-opt/Dialect/ASP/IR/NormAndRoundOp.h"
 #include "sparse-opt/Dialect/ASP/Transforms/Access.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -232,6 +233,22 @@ static Value lower(ImplicitLocOpBuilder &builder, AttentionOp op) {
   return convertInto(builder, sum, op.getInit()).tensor;
 }
 
+static SmallVector<Value> lower(ImplicitLocOpBuilder &builder,
+                                NormAndRoundOp op) {
+  OpBuilder detached(op.getContext());
+  auto norm = NormOp::create(detached, op.getLoc(), op.getResult().getType(),
+                             op.getInput(), op.getScale(), op.getBias(),
+                             op.getInit(), op.getEpsilon(), op.getRms());
+  Value result = lower(builder, norm);
+  norm.erase();
+  auto round = [&](ValueRange args) {
+    return convertFloat(builder, args[0], args[1].getType());
+  };
+  return {result, createGeneric(builder, Access::getIdentity(result),
+                                Access::getIdentity(op.getRoundedInit()), round)
+                      .tensor};
+}
+
 LogicalResult asp::lowerToLinalg(RewriterBase &rewriter, Operation *op) {
   auto product = dyn_cast<MaskedMatmulOp>(op);
   if (product &&
@@ -241,11 +258,11 @@ LogicalResult asp::lowerToLinalg(RewriterBase &rewriter, Operation *op) {
   ImplicitLocOpBuilder builder(op->getLoc(), rewriter);
   builder.setInsertionPoint(op);
   return TypeSwitch<Operation *, LogicalResult>(op)
-      .Case<AttentionOp, ElementwiseMulOp, MaskedMatmulOp, NormOp>(
-          [&](auto computation) {
-            rewriter.replaceOp(op, lower(builder, computation));
-            return success();
-          })
+      .Case<AttentionOp, ElementwiseMulOp, MaskedMatmulOp, NormAndRoundOp,
+            NormOp>([&](auto computation) {
+        rewriter.replaceOp(op, lower(builder, computation));
+        return success();
+      })
       .Default([&](Operation *) {
         return success(succeeded(lowerQuantizationOp(rewriter, op)) ||
                        succeeded(lowerTrainingOp(rewriter, op)));

@@ -62,8 +62,8 @@ reportRace(const History &history, uint32_t address, const Event &later,
   const Event &event = history[id], &writer = history[cell.writer];
   bool writes = kind != Access::Read, isStrong = event.kind == Event::Strong;
   auto checkAfter = [&](const Event &earlier, bool earlierWrites) {
-    if (!earlier.isBefore(clock) &&
-        !(isStrong && earlier.kind == Event::Strong))
+    bool areStrong = isStrong && earlier.kind == Event::Strong;
+    if (!earlier.isBefore(clock) && !areStrong)
       reportRace(history, address, event, writes, earlier, earlierWrites);
   };
 

@@ -1,5 +1,9 @@
 // RUN: sparse-opt %s --asp-fuse-norm-rounding | sparse-opt | FileCheck %s
 // RUN: sparse-opt %s --asp-fuse-norm-rounding | not sparse-opt --asp-lower-to-cpu 2>&1 | FileCheck %s --check-prefix=CPU
+// RUN: sparse-opt %s --asp-fuse-norm-rounding --convert-asp-to-linalg | FileCheck %s --check-prefix=REFERENCE --implicit-check-not=asp.
+
+// REFERENCE: math.sqrt
+// REFERENCE: arith.truncf %{{.*}} : f32 to f16
 
 // CPU: 'asp.norm_and_round' op has no kernel for the CPU
 
