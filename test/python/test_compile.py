@@ -117,6 +117,7 @@ def test_prune(compiled):
     assert error(predict(compiled), forward(pruned(WEIGHTS))) < 1e-5
     layer = read_layers(compiled)["fc2.weight"]
     assert layer.pop("kernel")
+    assert layer.pop("bytes") >= 6 * 16 // 2 * 4
     assert layer == {
         "name": "fc2.weight",
         "shape": [6, 16],

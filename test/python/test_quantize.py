@@ -221,7 +221,7 @@ def test_export_keeps_the_mask_and_follows_tensorrt(type_, tmp_path):
     x = g.Gemm(g.ReduceMean(x, axes=[1], keepdims=0), head, normal(8), transB=1)
     g.output(g.Softmax(g.Reshape(g.Softmax(x), [-1, 2, 4])))
     data, exported = normal(50, 8, 6, 6), tmp_path / "exported.onnx"
-    flags = ["--prune", "2:4", "--export-onnx", exported]
+    flags = ["--prune", "2:4", "--method=mask_1d", "--export-onnx", exported]
     if type_ != "int4":
         flags += calibration(tmp_path, x=data)
     folder = quantise(g, tmp_path, *flags, type_=type_)
