@@ -12,8 +12,11 @@ using namespace mlir;
 using namespace mlir::asp;
 using namespace mlir::asp::cpu;
 
-/// A weight beyond this size is read from memory once, not once per tile.
-static constexpr int64_t kCachedWeightBytes = 4 << 20;
+/// A large weight is read from memory once, not once per tile.
+static bool isStreamed(PackedAttr packed) {
+  constexpr int64_t kCachedWeightBytes = 4 << 20;
+  return packed && packed.getBytes() > kCachedWeightBytes;
+}
 
 ProductGenerator::ProductGenerator(MaskedMatmulOp op, const Context &context,
                                    int64_t tileTokens, int64_t maxChunkFeatures)
@@ -47,8 +50,10 @@ Int ProductGenerator::countChunks() {
   Int fewest = numFeatures.ceilDiv(maxChunkFeatures);
   Int rows = (numBatches * numTiles).max(1);
   Int even = fewest.ceilDiv(numThreads) * numThreads;
+  // Threads share out the chunks of a large weight, so each reads only a part.
+  Int shares = isStreamed(packed) ? fewest : rows * fewest;
   Value balanced =
-      arith::OrIOp::create(b, (rows * fewest % numThreads).equals(0),
+      arith::OrIOp::create(b, (shares % numThreads).equals(0),
                            numThreads * kAmpleTasksPerThread < rows * fewest);
   Int enough = (numThreads * kAmpleTasksPerThread).ceilDiv(rows).max(fewest);
   return b.wrap(arith::SelectOp::create(b, balanced, fewest, even.min(enough)))
@@ -61,7 +66,7 @@ Int ProductGenerator::getChunkStart(Int chunk) {
 }
 
 void ProductGenerator::emitTask(Int task) {
-  bool streamWeights = packed && packed.getBytes() > kCachedWeightBytes;
+  bool streamWeights = isStreamed(packed);
   SmallVector<Int> position =
       b.delinearize(task, {numBatches, streamWeights ? numChunks : numTiles,
                            streamWeights ? numTiles : numChunks});

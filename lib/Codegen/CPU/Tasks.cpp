@@ -9,6 +9,7 @@
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace mlir::asp;
@@ -57,11 +58,20 @@ Values cpu::forEachVector(CodeBuilder &b, Int count, int64_t lanes,
     carried = b.loop(
         b.index(0), whole, lanes, carried,
         [&](Int first, ValueRange values) { return body(first, {}, values); });
-  if (rest.getConstant() != 0)
-    carried = b.loop(whole, count, lanes, carried, [&](Int, ValueRange values) {
-      return body(whole, b.laneMask(lanes, rest), values);
-    });
-  return carried;
+  if (rest.getConstant() == 0)
+    return carried;
+  auto emitRest = [&] { return body(whole, b.laneMask(lanes, rest), carried); };
+  if (rest.getConstant())
+    return emitRest();
+  // As a loop of one turn, this would have its rare paths hoisted out of it.
+  // The builder hands `b` itself to both branches.
+  return scf::IfOp::create(
+             b, whole < count,
+             [&](OpBuilder &, Location) {
+               scf::YieldOp::create(b, emitRest());
+             },
+             [&](OpBuilder &, Location) { scf::YieldOp::create(b, carried); })
+      .getResults();
 }
 
 void cpu::forEachVector(CodeBuilder &b, Int count, int64_t lanes,

@@ -111,8 +111,10 @@ void BlockPlanner::addBlock(ArrayRef<Value> wanted) {
     if (tensor.getDefiningOp() && !producers.contains(tensor))
       needed.insert(tensor);
 
-  for (size_t i = 0; i < needed.size(); ++i) {
-    Value value = needed[i];
+  // The list grows as it is walked.
+  size_t next = 0;
+  while (next < needed.size()) {
+    Value value = needed[next++];
     auto read = value.getDefiningOp<ReadOp>();
     if (auto argument = dyn_cast<BlockArgument>(value)) {
       slice.arguments.push_back(argument);
