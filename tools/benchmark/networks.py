@@ -57,10 +57,11 @@ class Network:
             partial.rename(path)
         return path
 
-    def get_pruned(self, folder: Path) -> Path:
+    def get_pruned(self, folder: Path, *flags: str) -> Path:
         command = ["sparse-compile", str(self.source), f"-o={folder}/f32", *PRUNE]
         return self.derive(
-            "pruned", lambda path: execute([*command, "--export-onnx", path])
+            f"pruned-{self.kind}",
+            lambda path: execute([*command, *flags, "--export-onnx", path]),
         )
 
 
@@ -147,7 +148,8 @@ class Int4Network(Network):
             tools = import_module("onnxruntime.quantization.matmul_nbits_quantizer")
             logging.disable(logging.WARNING)
             quantizer = tools.MatMulNBitsQuantizer(
-                onnx.load(self.get_pruned(folder)),
+                # The exporter unties the head, which would then be pruned.
+                onnx.load(self.get_pruned(folder, "--exclude=*lm_head*")),
                 block_size=64,
                 is_symmetric=True,
                 accuracy_level=4,
