@@ -6,6 +6,7 @@
 
 #include "Samples.h"
 
+#include "Files.h"
 #include "Floats.h"
 #include "sparse-opt/Codegen/Common/Program.h"
 #include "sparse-opt/Runtime/Error.h"
@@ -91,6 +92,28 @@ static std::optional<bool> findRealValue(StringRef name,
   return real;
 }
 
+/// A layer may read a sample without the model running, which would check it.
+static void checkFits(const std::filesystem::path &path, const Port &port,
+                      const TensorView &tensor) {
+  auto refuse = [&](const auto &...parts) {
+    throw Error("cannot calibrate on ", path, ": input '", port.name, "' has ",
+                parts...);
+  };
+  if (auto dtype = getDType(port.type.getElementType());
+      dtype && dtype != tensor.dtype)
+    refuse("type ", getName(tensor.dtype), ", but the model expects ",
+           getName(*dtype));
+  std::string shape = sparse_opt::formatShape(tensor.shape);
+  if (std::ssize(tensor.shape) != port.type.getRank())
+    refuse("shape ", shape, ", but the model expects rank ",
+           port.type.getRank());
+  for (int64_t axis = 1; axis < port.type.getRank(); ++axis)
+    if (!port.type.isDynamicDim(axis) &&
+        port.type.getDimSize(axis) != tensor.shape[axis])
+      refuse("shape ", shape, ", but the model expects ",
+             port.type.getDimSize(axis), " along axis ", axis);
+}
+
 Samples::Samples(func::FuncOp entryPoint, ArrayRef<std::string> paths) {
   Signature signature = *getSignature(entryPoint);
   for (const Port &port : signature.inputs) {
@@ -100,8 +123,11 @@ Samples::Samples(func::FuncOp entryPoint, ArrayRef<std::string> paths) {
   }
   SmallVector<std::string> maskNames = findMaskInputs(entryPoint, signature);
   bool canBatchPadding = keepsSamplesFirst(entryPoint);
-  for (const std::string &path : paths)
+  for (const std::string &path : paths) {
     addFile(path, maskNames, canBatchPadding);
+    for (const Port &port : signature.inputs)
+      checkFits(path, port, files.back().contents.getTensors().at(port.name));
+  }
   formBatches();
 }
 

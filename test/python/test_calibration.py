@@ -390,7 +390,9 @@ def test_distillation_starts_from_the_calibrated_model(tmp_path):
         (["--max-error=nan"], normal(4, 32), "--max-error needs a positive number"),
         (["--max-error=0.1"], normal(4, 32), "needs samples to measure on"),
         (["--permute=maybe"], None, "the choices are on, off"),
-        ([], normal(4, 31), "cannot calibrate on"),
+        ([], normal(4, 31), "'x' has shape [4, 31], but the model expects 32"),
+        ([], normal(4, 1, 32), "but the model expects rank 2"),
+        ([], normal(4, 32).astype(np.float16), "'x' has type F16"),
         ([], normal(4, 32) * np.inf, "'w1': calibration gave it a NaN"),
     ],
 )
