@@ -18,6 +18,8 @@
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/Transforms/Transforms.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::asp {
@@ -100,6 +102,24 @@ static LogicalResult eraseUnused(linalg::GenericOp op,
   return success();
 }
 
+/// Runs CSE. That hashes no regions, so it would compare each pair of generics
+/// that read tensors only in their payloads, as padding does. For its duration
+/// an attribute tells them apart.
+static void mergeDuplicates(Operation *root) {
+  IRRewriter rewriter(root->getContext());
+  StringAttr key = rewriter.getStringAttr("asp.source");
+  DenseMap<Value, int64_t> numbers;
+  root->walk([&](tensor::ExtractOp extract) {
+    if (auto op = dyn_cast<linalg::GenericOp>(extract->getParentOp())) {
+      auto entry = numbers.try_emplace(extract.getTensor(), numbers.size());
+      op->setAttr(key, rewriter.getIndexAttr(entry.first->second));
+    }
+  });
+  DominanceInfo dominance(root);
+  eliminateCommonSubExpressions(rewriter, dominance, root);
+  root->walk([&](linalg::GenericOp op) { op->removeAttr(key); });
+}
+
 namespace {
 struct FusePass : asp::impl::FusePassBase<FusePass> {
   /// Applies `patterns` along with the fusion of generics that `control`
@@ -160,13 +180,15 @@ struct FusePass : asp::impl::FusePassBase<FusePass> {
     RewritePatternSet sharedHeads(context);
     sharedHeads.add(splitSharedHeads);
 
+    mergeDuplicates(getOperation());
     if (failed(foldIntoLayers(context)) ||
         failed(foldIntoLayers(std::move(sharedHeads))) ||
         failed(fuseArithmetic(context)) ||
         failed(fuseArithmetic(std::move(acrossExpand))) ||
         failed(fuseArithmetic(std::move(acrossCollapse))) ||
         failed(runRound(context, isWorthFusing)))
-      signalPassFailure();
+      return signalPassFailure();
+    mergeDuplicates(getOperation());
   }
 };
 } // namespace

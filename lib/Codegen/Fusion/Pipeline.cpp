@@ -28,10 +28,8 @@ void asp::buildFusionPipeline(OpPassManager &manager, StringRef precision,
   manager.addPass(createLegalizeForKernelsPass(kernels));
 
   OpPassManager &functions = manager.nest<func::FuncOp>();
-  functions.addPass(createCSEPass());
   functions.addPass(createSinkTransposesPass());
   functions.addPass(createFusePass());
-  functions.addPass(createCSEPass());
 }
 
 namespace {
