@@ -30,6 +30,7 @@ cmake_dependent_option(SPARSE_OPT_BUILD_TESTS "Build the tests"
   ${PROJECT_IS_TOP_LEVEL} SPARSE_OPT_BUILD_DRIVER OFF)
 option(SPARSE_OPT_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
 option(SPARSE_OPT_CCACHE "Share objects between checkouts with ccache" OFF)
+option(SPARSE_OPT_SANITIZE "Build with Clang's ASan and UBSan" OFF)
 
 find_package(MLIR CONFIG HINTS /usr/lib/llvm-22)
 if(NOT MLIR_FOUND)
@@ -42,6 +43,9 @@ endif()
 
 list(APPEND CMAKE_MODULE_PATH
      ${PROJECT_SOURCE_DIR}/cmake ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+if(SPARSE_OPT_SANITIZE)
+  include(Sanitize)
+endif()
 include(AddSparseOpt)
 if(SPARSE_OPT_CCACHE AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   include(Ccache)

@@ -9,7 +9,7 @@ include(AddMLIR)
 
 set(SPARSE_OPT_WARNINGS -Wall -Wextra -Wno-unused-parameter
     -Wno-missing-field-initializers)
-set(SPARSE_OPT_MLIR_OPTIONS ${SPARSE_OPT_WARNINGS})
+set(SPARSE_OPT_MLIR_OPTIONS ${SPARSE_OPT_WARNINGS} ${SPARSE_OPT_MLIR_SANITIZE_OPTIONS})
 if(NOT LLVM_ENABLE_RTTI)
   list(APPEND SPARSE_OPT_MLIR_OPTIONS -fno-rtti)
 endif()
