@@ -7,6 +7,7 @@
 #include "WeightFiles.h"
 
 #include "Files.h"
+#include "sparse-opt/Limits.h"
 #include "sparse-opt/Runtime/Error.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -21,9 +22,13 @@ using sparse_opt::TensorView;
 namespace fs = std::filesystem;
 
 llvm::json::Value asp::readJSON(const fs::path &path) {
+  if (fs::exists(path) && !fs::is_regular_file(path))
+    throw Error(path, " is not a regular file");
   auto buffer = llvm::MemoryBuffer::getFile(path.native());
   if (!buffer)
     throw Error("cannot read ", path, ": ", buffer.getError().message());
+  if (auto fault = sparse_opt::checkJSONLimits((*buffer)->getBuffer()))
+    throw Error(path, " is damaged: ", *fault);
   llvm::Expected<llvm::json::Value> root =
       llvm::json::parse((*buffer)->getBuffer());
   if (!root)
@@ -49,8 +54,15 @@ static std::set<fs::path> listShards(const fs::path &folder) {
     throw Error(index, " is damaged: ", llvm::toString(errorPath.getError()));
 
   std::set<fs::path> shards;
-  for (const std::string &shard : llvm::make_second_range(shardOfTensor))
+  for (const std::string &name : llvm::make_second_range(shardOfTensor)) {
+    // Only the name is checked. Like the folder's other files, a shard may be a
+    // link, as it is in Hugging Face's cache.
+    fs::path shard(name);
+    if (shard.has_root_path() || llvm::is_contained(shard, ".."))
+      throw Error(index, " names the shard ", shard,
+                  ", which lies outside the model's folder");
     shards.insert(folder / shard);
+  }
   return shards;
 }
 

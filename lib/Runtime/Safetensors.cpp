@@ -7,6 +7,7 @@
 #include "sparse-opt/Runtime/Safetensors.h"
 
 #include "File.h"
+#include "sparse-opt/Limits.h"
 #include "sparse-opt/Runtime/Error.h"
 
 #include <algorithm>
@@ -23,8 +24,6 @@ static_assert(std::endian::native == std::endian::little,
               "safetensors data is little-endian");
 
 static constexpr int64_t kLengthBytes = sizeof(uint64_t);
-/// The limit of the format's reference implementation.
-static constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 static constexpr std::string_view kMetadataKey = "__metadata__";
 static constexpr std::string_view kFillerPrefix = "__filler__.";
 
@@ -82,10 +81,12 @@ static TensorMap parseFile(std::string_view contents) {
   uint64_t headerBytes;
   std::memcpy(&headerBytes, contents.data(), kLengthBytes);
   contents.remove_prefix(kLengthBytes);
-  if (headerBytes > std::min<uint64_t>(contents.size(), kMaxHeaderBytes))
+  if (headerBytes > contents.size())
     throw Error("the length of its header is out of range");
-  return parseTensors(json::parse(contents.substr(0, headerBytes)),
-                      contents.substr(headerBytes));
+  std::string_view header = contents.substr(0, headerBytes);
+  if (std::optional<std::string> fault = checkJSONLimits(header))
+    throw Error(*fault);
+  return parseTensors(json::parse(header), contents.substr(headerBytes));
 }
 
 SafetensorsFile::SafetensorsFile(const std::filesystem::path &path) {

@@ -6,6 +6,7 @@
 
 #include "sparse-opt/Runtime/Tensor.h"
 
+#include "sparse-opt/Limits.h"
 #include "sparse-opt/Runtime/Error.h"
 
 #include <algorithm>
@@ -47,15 +48,19 @@ DType sparse_opt::parseDType(std::string_view name) {
 }
 
 int64_t sparse_opt::getByteSize(DType dtype, std::span<const int64_t> shape) {
+  if (std::ssize(shape) > kMaxRank)
+    throw Error("a tensor has rank ", shape.size(), "; the limit is ",
+                kMaxRank);
+  // The strides of an empty tensor must not overflow either.
   int64_t size = getByteWidth(dtype);
   for (int64_t dim : shape) {
     if (dim < 0)
       throw Error("the shape ", formatShape(shape),
                   " has a negative dimension");
-    if (__builtin_mul_overflow(size, dim, &size))
+    if (__builtin_mul_overflow(size, std::max<int64_t>(dim, 1), &size))
       throw Error("the shape ", formatShape(shape), " is too large");
   }
-  return size;
+  return std::ranges::count(shape, 0) ? 0 : size;
 }
 
 std::string sparse_opt::formatShape(std::span<const int64_t> shape) {

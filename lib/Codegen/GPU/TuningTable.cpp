@@ -6,6 +6,7 @@
 
 #include "CostModel.h"
 #include "Tiles.h"
+#include "sparse-opt/Limits.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "llvm/Support/JSON.h"
@@ -139,6 +140,8 @@ FailureOr<TuningTable> TuningTable::read(StringRef path, MLIRContext *context) {
   auto buffer = llvm::MemoryBuffer::getFile(path);
   if (!buffer)
     return emitError() << buffer.getError().message();
+  if (auto fault = sparse_opt::checkJSONLimits((*buffer)->getBuffer()))
+    return emitError() << *fault;
   llvm::Expected<File> file =
       json::parse<File>((*buffer)->getBuffer(), "table");
   if (!file)

@@ -7,6 +7,7 @@
 #include "MaskSchedule.h"
 
 #include "sparse-opt/Compression/UnstructuredMasks.h"
+#include "sparse-opt/Limits.h"
 #include "sparse-opt/Runtime/Error.h"
 
 #include "llvm/Support/JSON.h"
@@ -79,6 +80,8 @@ MaskSchedule::MaskSchedule(const std::filesystem::path &path) {
   auto buffer = llvm::MemoryBuffer::getFile(path.native());
   if (!buffer)
     throw Error("cannot read ", path, ": ", buffer.getError().message());
+  if (auto fault = sparse_opt::checkJSONLimits((*buffer)->getBuffer()))
+    throw Error("cannot read ", path, ": ", *fault);
   llvm::Expected<json::Value> root = json::parse((*buffer)->getBuffer());
   if (!root)
     throw Error(path, " is not JSON: ", llvm::toString(root.takeError()));

@@ -17,6 +17,7 @@ add_sparse_opt_mlir_library(SparseOptONNX
   GraphEditor.cpp
   Import.cpp
   IndexingOps.cpp
+  Limits.cpp
   MatMulOps.cpp
   ModelFile.cpp
   Node.cpp

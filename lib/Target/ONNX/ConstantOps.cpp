@@ -70,10 +70,10 @@ static FailureOr<Size> getRangeLength(Node &node, GraphBuilder &builder) {
     return Size(std::max(length, 0.0));
   }
 
-  FailureOr<Shape> start = node.getSizes(0, "start");
+  FailureOr<Shape> start = node.getBounds(0, "start");
   if (failed(start))
     return failure();
-  FailureOr<Shape> limit = node.getSizes(1, "limit");
+  FailureOr<Shape> limit = node.getBounds(1, "limit");
   if (failed(limit))
     return failure();
   FailureOr<SmallVector<int64_t>> delta = node.getConstants(2, "delta");

@@ -9,15 +9,13 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Limits.h"
 #include "Node.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 using namespace mlir::asp;
-
-/// Each iteration adds its kernels to the model.
-constexpr int64_t kMaxIterations = 1024;
 
 static FailureOr<Tensor> getScalar(GraphBuilder &builder, const Tensor &tensor,
                                    unsigned width, StringRef name) {

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Functions.h"
+#include "Limits.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
@@ -27,10 +28,6 @@ enum NewField {
   kFunctionOverload = 13
 };
 
-/// Calls that nest can multiply, and a cycle would nest forever.
-constexpr int kMaxDepth = 64;
-constexpr int64_t kMaxNodes = 1 << 20;
-
 /// The strings or messages in a repeated field, whether the schema has it or
 /// not.
 static std::vector<std::string>
@@ -48,12 +45,22 @@ getField(const google::protobuf::MessageLite &message, int number) {
 }
 
 namespace {
-/// Turns copies of a function's nodes into those of one call.
+/// The bytes that inlining may still copy.
+struct Budget {
+  bool spend(size_t bytes) {
+    return (left -= static_cast<int64_t>(bytes)) >= 0;
+  }
+  int64_t left;
+};
+
+/// Turns copies of a function's nodes into those of one call. It leaves them
+/// incomplete once the budget is spent.
 class CallBinder {
 public:
   CallBinder(const FunctionProto &function, const NodeProto &call,
-             int64_t number)
-      : call(call), prefix((kLocalPrefix + Twine(number) + ".").str()) {
+             int64_t number, Budget &budget)
+      : call(call), budget(budget),
+        prefix((kLocalPrefix + Twine(number) + ".").str()) {
     for (auto [index, name] : llvm::enumerate(function.input()))
       inputs[name] =
           std::cmp_less(index, call.input_size()) ? call.input(index) : "";
@@ -65,14 +72,15 @@ public:
   }
 
   void rename(std::string &name) const {
-    if (auto input = inputs.find(name); input != inputs.end())
+    auto input = inputs.find(name);
+    if (input == inputs.end())
+      name.insert(0, name.empty() ? "" : prefix);
+    else if (budget.spend(input->second.size()))
       name = input->second;
-    else if (!name.empty())
-      name.insert(0, prefix);
   }
 
   void bind(NodeProto &node) const {
-    if (!node.name().empty())
+    if (!node.name().empty() && budget.spend(call.name().size()))
       node.set_name(call.name() + "/" + node.name());
     for (std::string &name : llvm::concat<std::string>(*node.mutable_input(),
                                                        *node.mutable_output()))
@@ -86,7 +94,8 @@ public:
           bind(*attribute.mutable_g());
         node.add_attribute()->Swap(&attribute);
       } else if (auto given = attributes.find(attribute.ref_attr_name());
-                 given != attributes.end()) {
+                 given != attributes.end() &&
+                 budget.spend(given->second.ByteSizeLong())) {
         AttributeProto &bound = *node.add_attribute() = given->second;
         bound.set_name(attribute.name());
       }
@@ -105,6 +114,7 @@ private:
   }
 
   const NodeProto &call;
+  Budget &budget;
   std::string prefix;
   llvm::StringMap<std::string> inputs;
   llvm::StringMap<AttributeProto> attributes;
@@ -113,7 +123,8 @@ private:
 class Inliner {
 public:
   Inliner(const onnx::ModelProto &model, ErrorEmitter emitError)
-      : emitError(emitError) {
+      : emitError(emitError),
+        budget{kMaxInlinedBytes + static_cast<int64_t>(model.ByteSizeLong())} {
     for (const FunctionProto &function : model.functions())
       functions[{function.domain(), function.name()}]
                [llvm::join(getField(function, kFunctionOverload), "")] =
@@ -137,26 +148,49 @@ private:
                      ->second[llvm::join(getField(node, kNodeOverload), "")];
   }
 
+  LogicalResult verifyLimits(const NodeProto &node, int depth) {
+    if (++numNodes > kMaxNodes)
+      return emitError()
+             << "with its functions inlined, it has more than the limit of "
+             << kMaxNodes << " nodes";
+    if (budget.left < 0)
+      return emitError()
+             << "inlining its functions adds more than the limit of "
+             << kMaxInlinedBytes << " bytes";
+    if (depth > kMaxNesting)
+      return emitError() << "calls and subgraphs nest deeper than the limit of "
+                         << kMaxNesting;
+    if (std::max(node.input_size(), node.output_size()) > kMaxOperands)
+      return emitError() << "a " << node.op_type()
+                         << " node has more than the limit of " << kMaxOperands
+                         << " inputs or outputs";
+    return success();
+  }
+
   /// Moves `node`, or else the nodes that it calls, to the end of `graph`.
   LogicalResult append(NodeProto &node, onnx::GraphProto &graph, int depth) {
+    if (failed(verifyLimits(node, depth)))
+      return failure();
     const FunctionProto *function = findCallee(node);
     if (!function) {
       for (AttributeProto &attribute : *node.mutable_attribute())
-        if (attribute.has_g() && failed(run(*attribute.mutable_g(), depth)))
+        if (attribute.has_g() && failed(run(*attribute.mutable_g(), depth + 1)))
           return failure();
       graph.add_node()->Swap(&node);
       return success();
     }
 
-    numNodes += 1 + function->node_size();
-    if (depth == kMaxDepth || numNodes > kMaxNodes)
-      return emitError() << "the function '" << function->name()
-                         << "' calls itself, or makes the model too large";
+    if (depth == kMaxNesting)
+      return emitError()
+             << "the function '" << function->name()
+             << "' calls itself, or calls nest deeper than the limit of "
+             << kMaxNesting;
+    budget.spend(function->ByteSizeLong());
     if (node.input_size() > function->input_size() ||
         node.output_size() > function->output_size())
       return emitError() << "a call of the function '" << function->name()
                          << "' has too many inputs or outputs";
-    CallBinder binder(*function, node, numCalls++);
+    CallBinder binder(*function, node, numCalls++, budget);
     for (NodeProto inner : function->node()) {
       binder.bind(inner);
       if (failed(append(inner, graph, depth + 1)))
@@ -168,6 +202,8 @@ private:
       copy.add_input(inner);
       binder.rename(*copy.mutable_input(0));
       copy.add_output(outer);
+      if (failed(verifyLimits(copy, depth)))
+        return failure();
     }
     return success();
   }
@@ -177,6 +213,7 @@ private:
            std::map<std::string, const FunctionProto *>>
       functions;
   ErrorEmitter emitError;
+  Budget budget;
   int64_t numCalls = 0, numNodes = 0;
 };
 } // namespace

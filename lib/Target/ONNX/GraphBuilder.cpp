@@ -106,8 +106,7 @@ bool asp::canTrackElements(ArrayRef<Size> shape, Type elementType) {
     return false;
   int64_t count = 1;
   for (int64_t size : getStaticShape(shape))
-    if (ShapedType::isDynamic(size) || size > kMaxElements ||
-        (count *= size) > kMaxElements)
+    if (size < 0 || size > kMaxElements || (count *= size) > kMaxElements)
       return false;
   return true;
 }

@@ -75,6 +75,15 @@ public:
   FailureOr<Size> requireEqual(const Size &lhs, const Size &rhs,
                                const Twine &purpose);
 
+  /// Emits an error unless a tensor of this shape is within the limits. Only
+  /// then is it safe to multiply its sizes. These are in Limits.cpp.
+  LogicalResult verifyShape(ArrayRef<Size> shape) const;
+  LogicalResult verifyRank(int64_t rank) const;
+  /// Likewise for the number of elements alone.
+  LogicalResult verifyVolume(ArrayRef<Size> shape) const;
+  /// Verifies the volume of each tensor that was built since the last call.
+  LogicalResult verifyNewTensors();
+
   /// The shape to which NumPy broadcasts both. Only a size that is statically
   /// one stretches.
   FailureOr<Shape> broadcastShapes(ArrayRef<Size> lhs, ArrayRef<Size> rhs);
@@ -134,6 +143,7 @@ private:
   /// Parameters are declared above this op.
   Operation *function;
   DenseMap<Operation *, Value> reads;
+  Operation *lastVerified = nullptr;
   std::string subject;
 };
 

@@ -6,6 +6,7 @@
 
 #include "Functions.h"
 #include "GraphEditor.h"
+#include "Limits.h"
 #include "Node.h"
 #include "WeightNames.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
@@ -50,6 +51,9 @@ const OpTable &asp::getOpTable() {
 }
 
 static std::string getOpKey(const onnx::NodeProto &node) {
+  // Only the domain has dots, or one key would have several spellings.
+  if (StringRef(node.op_type()).contains('.'))
+    return "";
   return isStandardDomain(node.domain()) ? node.op_type()
                                          : node.domain() + "." + node.op_type();
 }
@@ -165,17 +169,13 @@ private:
   std::vector<Scope> scopes;
   /// Loading empties a tensor, which a loop's body comes back to.
   DenseMap<onnx::TensorProto *, Tensor> loaded;
-  int numSubgraphs = 0;
+  int64_t numSubgraphs = 0, numNodes = 0;
   llvm::StringSet<> dimensionNames;
   SmallVector<DictionaryAttr> argumentAttrs;
 };
 } // namespace
 
 LogicalResult GraphImporter::define(StringRef name, Tensor tensor) {
-  if (!isAddressable(getStaticShape(tensor.shape)))
-    return builder.emitError()
-           << "shape " << builder.sizes.describeShape(tensor.shape)
-           << " is too large";
   auto &[initializers, tensors] = scopes.back();
   if (initializers.contains(name) ||
       !tensors.try_emplace(name, std::move(tensor)).second)
@@ -210,6 +210,9 @@ FailureOr<Tensor> GraphImporter::lookup(StringRef name) {
   Tensor tensor = tensors[name];
   for (Size &size : tensor.shape)
     size = builder.sizes.simplify(size);
+  // A size that has become known may be impossible.
+  if (failed(builder.verifyShape(tensor.shape)))
+    return failure();
   if (tensor.elements)
     for (Size &element : *tensor.elements)
       element = builder.sizes.simplify(element);
@@ -320,6 +323,8 @@ LogicalResult GraphImporter::importInput(const onnx::ValueInfoProto &input) {
                                                        : ShapedType::kDynamic;
   });
   Tensor tensor{getPortType(*elementType), Shape(ArrayRef(staticShape))};
+  if (failed(builder.verifyShape(getFixedSizes(staticShape))))
+    return failure();
   tensor.value =
       function.front().addArgument(tensor.getType(), builder.getLoc());
 
@@ -350,6 +355,10 @@ LogicalResult GraphImporter::importNode(onnx::NodeProto &proto,
     builder.setSubject(name, proto.op_type() + " node '" + name + "'");
   };
   takeSubject();
+  if (++numNodes > kMaxNodes)
+    return builder.emitError() << "with its loops unrolled, the model has more "
+                                  "than the limit of "
+                               << kMaxNodes << " nodes";
   std::vector<Tensor> inputs;
   for (StringRef input : proto.input()) {
     FailureOr<Tensor> tensor = input.empty() ? Tensor() : lookup(input);
@@ -437,8 +446,6 @@ LogicalResult GraphImporter::importNodes(onnx::GraphProto &inner) {
 FailureOr<std::vector<Tensor>>
 GraphImporter::importSubgraph(onnx::GraphProto &inner,
                               ArrayRef<Tensor> inputs) {
-  // Loops that nest multiply.
-  constexpr int kMaxSubgraphs = 1 << 14;
   if (++numSubgraphs > kMaxSubgraphs)
     return builder.emitError() << "cannot unroll more than " << kMaxSubgraphs
                                << " iterations in all";

@@ -69,10 +69,10 @@ static FailureOr<Size> resolveBound(GraphBuilder &builder, const Size &bound,
 
 static LogicalResult importSlice(Node &node, GraphBuilder &builder) {
   const Tensor &input = node[0];
-  FailureOr<Shape> starts = node.getSizes(1, "starts");
+  FailureOr<Shape> starts = node.getBounds(1, "starts");
   if (failed(starts))
     return failure();
-  FailureOr<Shape> ends = node.getSizes(2, "ends");
+  FailureOr<Shape> ends = node.getBounds(2, "ends");
   if (failed(ends))
     return failure();
   FailureOr<Shape> list =
@@ -383,6 +383,8 @@ static LogicalResult importTile(Node &node, GraphBuilder &builder) {
     split.push_back(size);
     merged.push_back(count * size);
   }
+  if (failed(builder.verifyVolume(split)))
+    return failure();
   AffineMap map = builder.getMultiDimIdentityMap(split.size()).getSubMap(loops);
   Tensor copies =
       builder.generate(split, input.elementType, MappedTensor{input, map},

@@ -5,8 +5,10 @@
 //===----------------------------------------------------------------------===//
 
 #include "ModelFile.h"
+#include "Limits.h"
 #include "ScalarBuilder.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Limits.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -14,6 +16,7 @@
 
 #include <bit>
 #include <fstream>
+#include <google/protobuf/io/zero_copy_stream_impl.h>
 
 using namespace mlir;
 using namespace mlir::asp;
@@ -28,6 +31,16 @@ static_assert(std::endian::native == std::endian::little,
 // Models
 //===----------------------------------------------------------------------===//
 
+/// Protobuf does not say why it fails.
+static bool parsesWithDeeperNesting(std::istream &stream,
+                                    onnx::ModelProto &model) {
+  stream.clear();
+  google::protobuf::io::IstreamInputStream bytes(&stream.seekg(0));
+  google::protobuf::io::CodedInputStream input(&bytes);
+  input.SetRecursionLimit(4096);
+  return model.ParseFromCodedStream(&input) && input.ConsumedEntireMessage();
+}
+
 LogicalResult asp::readModel(StringRef path, onnx::ModelProto &model,
                              MLIRContext *context) {
   auto emitError = [&] {
@@ -41,13 +54,20 @@ LogicalResult asp::readModel(StringRef path, onnx::ModelProto &model,
     return emitError() << "it is not a file";
   if (status.getSize() == 0)
     return emitError() << "the file is empty";
+  if (status.getSize() > INT32_MAX)
+    return emitError() << "it is above protobuf's limit of 2 GiB; keep the "
+                          "weights in external data";
 
   // Streaming keeps the file and the parsed weights from both being resident.
   std::ifstream stream(path.str(), std::ios::binary);
   if (!stream)
     return emitError() << llvm::errnoAsErrorCode().message();
   if (!model.ParseFromIstream(&stream))
-    return emitError() << "the file is damaged, or is not an ONNX model";
+    return emitError() << (parsesWithDeeperNesting(stream, model)
+                               ? "its messages nest deeper than protobuf's "
+                                 "limit of 100 levels"
+                               : "the file is damaged, or is not an ONNX "
+                                 "model");
   if (!model.has_graph())
     return emitError() << "the file holds no ONNX graph";
   return success();
@@ -175,7 +195,7 @@ bool asp::isAddressable(ArrayRef<int64_t> shape) {
   for (int64_t size : shape)
     count =
         llvm::SaturatingMultiply<uint64_t>(count, std::max<int64_t>(size, 1));
-  return llvm::isUInt<48>(count);
+  return llvm::isUInt<kMaxElementsLog2>(count);
 }
 
 //===----------------------------------------------------------------------===//
@@ -333,6 +353,9 @@ FailureOr<TensorData> asp::takeTensorData(TensorProto &tensor,
       importElementType(tensor.data_type(), context, emitError);
   if (failed(elementType))
     return failure();
+  if (tensor.dims_size() > sparse_opt::kMaxRank)
+    return emitError() << "rank " << tensor.dims_size()
+                       << " is above the limit of " << sparse_opt::kMaxRank;
   SmallVector<int64_t> shape(tensor.dims().begin(), tensor.dims().end());
   if (llvm::any_of(shape, [](int64_t size) { return size < 0; }) ||
       !isAddressable(shape))

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Node.h"
+#include "Limits.h"
 #include "ModelFile.h"
 
 using namespace mlir;
@@ -79,8 +80,13 @@ static LogicalResult verifyOperands(const Node &node, const OpImporter &op,
 
 LogicalResult asp::importOp(const OpImporter &op, Node &node,
                             GraphBuilder &builder) {
-  return success(succeeded(verifyOperands(node, op, builder)) &&
-                 succeeded(op.import(node, builder)));
+  if (failed(verifyOperands(node, op, builder)) ||
+      failed(op.import(node, builder)))
+    return failure();
+  for (const Tensor &output : node.getOutputs())
+    if (failed(builder.verifyShape(output.shape)))
+      return failure();
+  return builder.verifyNewTensors();
 }
 
 FailureOr<Tensor>
@@ -115,7 +121,7 @@ Node::apply(StringRef name, ArrayRef<FailureOr<Tensor>> operands,
 // Inputs and outputs
 //===----------------------------------------------------------------------===//
 
-FailureOr<Shape> Node::getSizes(size_t index, StringRef name) {
+FailureOr<Shape> Node::getBounds(size_t index, StringRef name) {
   const Tensor &input = inputs[index];
   if (!input.elementType.isSignlessInteger() ||
       input.elementType.isInteger(1) || input.getRank() > 1)
@@ -130,9 +136,24 @@ FailureOr<Shape> Node::getSizes(size_t index, StringRef name) {
   return Shape(ArrayRef(*input.elements));
 }
 
+FailureOr<Shape> Node::limitSizes(FailureOr<Shape> sizes, StringRef name) {
+  if (failed(sizes))
+    return failure();
+  for (const Size &size : *sizes)
+    if (!llvm::isUInt<kMaxElementsLog2>(size.getMagnitude()))
+      return builder.emitError()
+             << "'" << name << "' holds " << builder.sizes.describe(size)
+             << ", which is too large; the limit is 2^" << kMaxElementsLog2;
+  return sizes;
+}
+
+FailureOr<Shape> Node::getSizes(size_t index, StringRef name) {
+  return limitSizes(getBounds(index, name), name);
+}
+
 FailureOr<SmallVector<int64_t>> Node::getConstants(size_t index,
                                                    StringRef name) {
-  FailureOr<Shape> sizes = getSizes(index, name);
+  FailureOr<Shape> sizes = getBounds(index, name);
   if (failed(sizes))
     return failure();
   if (!llvm::all_of(*sizes, std::mem_fn(&Size::isConstant)))
@@ -148,8 +169,9 @@ FailureOr<Shape> Node::getMovedList(StringRef name, int64_t inputSince) {
     return builder.emitError()
            << "'" << name << "' is an attribute before opset " << inputSince
            << ", not an input";
-  return llvm::to_vector_of<Size, 4>(
-      getInts(name).value_or(SmallVector<int64_t>()));
+  return limitSizes(llvm::to_vector_of<Size, 4>(
+                        getInts(name).value_or(SmallVector<int64_t>())),
+                    name);
 }
 
 bool Node::hasOutput(size_t index) const {
@@ -157,7 +179,7 @@ bool Node::hasOutput(size_t index) const {
 }
 
 LogicalResult Node::setOutput(FailureOr<Tensor> tensor, size_t index) {
-  if (succeeded(tensor) && hasOutput(index))
+  if (succeeded(tensor) && index < outputs.size())
     outputs[index] = std::move(*tensor);
   return tensor;
 }
@@ -271,6 +293,8 @@ FailureOr<int64_t> Node::normalizeAxis(int64_t axis, int64_t rank) {
 
 FailureOr<SmallVector<int64_t>> Node::normalizeAxes(ArrayRef<Size> axes,
                                                     int64_t rank) {
+  if (failed(builder.verifyRank(rank)))
+    return failure();
   SmallVector<int64_t> result;
   for (const Size &size : axes) {
     if (!size.isConstant())

@@ -59,7 +59,9 @@ public:
   bool hasInput(size_t index) const {
     return index < inputs.size() && inputs[index].elementType;
   }
-  /// The elements of an input that sets a shape or a bound.
+  /// The elements of an input that sets bounds, which may be any integers.
+  FailureOr<Shape> getBounds(size_t index, StringRef name);
+  /// Likewise for sizes or axes. They are small enough to add up safely.
   FailureOr<Shape> getSizes(size_t index, StringRef name);
   /// The elements of an input that must be constant.
   FailureOr<SmallVector<int64_t>> getConstants(size_t index, StringRef name);
@@ -99,10 +101,11 @@ public:
   size_t getNumOutputs() const { return outputs.size(); }
   bool hasOutput(size_t index) const;
   ArrayRef<Tensor> getOutputs() const { return outputs; }
-  /// Passes a failure on. Ignores an output that the node leaves out.
+  /// Passes a failure on. Ignores an output beyond the node's last.
   LogicalResult setOutput(FailureOr<Tensor> tensor, size_t index = 0);
 
 private:
+  FailureOr<Shape> limitSizes(FailureOr<Shape> sizes, StringRef name);
   onnx::AttributeProto *readAttribute(StringRef name, int type);
 
   onnx::NodeProto &proto;

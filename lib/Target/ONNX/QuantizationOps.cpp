@@ -288,8 +288,8 @@ static FailureOr<Tensor> dequantizeInput(Node &node, GraphBuilder &builder,
 static LogicalResult setCodes(Node &node, GraphBuilder &builder,
                               FailureOr<Tensor> result, size_t index,
                               size_t like = 0) {
-  if (failed(result) || !node.hasOutput(0))
-    return result;
+  if (failed(result))
+    return failure();
   return node.setOutput(quantize(
       node, builder, *result, getScaling(node, index), node[like].elementType));
 }
@@ -343,8 +343,8 @@ static LogicalResult importIntegerProduct(StringRef name, Node &node,
         dequantize(node, builder, node[index], {one, zeroPoint, axis}));
   }
   FailureOr<Tensor> sums = importAs(name, node, builder, factors);
-  if (failed(sums) || !node.hasOutput(0))
-    return sums;
+  if (failed(sums))
+    return failure();
   Type i32 = builder.getI32Type();
   return node.setOutput(builder.mapTo(
       sums->shape, i32, *sums, [&](ScalarBuilder &b, ValueRange x) {

@@ -68,6 +68,8 @@ static LogicalResult importReshape(Node &node, GraphBuilder &builder) {
       shape.push_back(size);
     }
   }
+  if (failed(builder.verifyShape(shape)))
+    return failure();
   if (inferred) {
     auto [total, known] = getCancelledProducts(input, shape);
     if (failed(builder.requireAtMost(1, known, purpose)))

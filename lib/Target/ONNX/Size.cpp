@@ -8,6 +8,7 @@
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/Support/JSON.h"
 
 using namespace mlir;
 using namespace mlir::asp;
@@ -57,6 +58,20 @@ size_t Size::getComplexity() const {
   return factors;
 }
 
+size_t Size::getDegree() const {
+  size_t degree = 0;
+  for (const Monomial &monomial : llvm::make_first_range(terms))
+    degree = std::max(degree, monomial.size());
+  return degree;
+}
+
+uint64_t Size::getMagnitude() const {
+  uint64_t sum = 0;
+  for (int64_t coefficient : llvm::make_second_range(terms))
+    sum = llvm::SaturatingAdd(sum, llvm::AbsoluteValue(coefficient));
+  return sum;
+}
+
 std::optional<Size> Size::divideExactly(const Size &divisor) const {
   if (divisor.terms.size() != 1 || divisor.terms.begin()->second < 0)
     return std::nullopt;
@@ -103,6 +118,12 @@ SmallVector<int64_t> asp::getStaticShape(ArrayRef<Size> shape) {
   });
 }
 
+Shape asp::getFixedSizes(ArrayRef<int64_t> shape) {
+  return llvm::map_to_vector<4>(shape, [](int64_t size) {
+    return Size(ShapedType::isDynamic(size) ? 1 : size);
+  });
+}
+
 //===----------------------------------------------------------------------===//
 // Variables
 //===----------------------------------------------------------------------===//
@@ -118,6 +139,11 @@ static ConstantRange getClosedRange(const APInt &min, const APInt &max) {
 
 Size SizeSolver::addVariable(std::string name, Value value,
                              ConstantRange range) {
+  // A derived name spells out its operands, so it could double at each step.
+  constexpr size_t kLongestName = 200;
+  if (name.size() > kLongestName)
+    name =
+        llvm::json::fixUTF8(StringRef(name).take_front(kLongestName)) + "...";
   variables.push_back({std::move(name), value, std::move(range), {}});
   return Size::ofVariable(variables.size() - 1);
 }
@@ -186,15 +212,21 @@ Size SizeSolver::countSteps(const Size &start, const Size &end, int64_t step) {
   return getQuotient(distance + (stride - 1), stride);
 }
 
+Size SizeSolver::resolve(unsigned variable) const {
+  while (const std::optional<Size> &next = variables[variable].replacement) {
+    if (next->isConstant())
+      return *next;
+    variable = *next->getVariable();
+  }
+  return Size::ofVariable(variable);
+}
+
 Size SizeSolver::simplify(const Size &size) const {
   Size sum;
   for (const auto &[monomial, coefficient] : size.terms) {
     Size term = coefficient;
-    for (unsigned variable : monomial) {
-      const std::optional<Size> &replacement = variables[variable].replacement;
-      term = term * (replacement ? simplify(*replacement)
-                                 : Size::ofVariable(variable));
-    }
+    for (unsigned variable : monomial)
+      term = term * resolve(variable);
     sum = sum + term;
   }
   return sum;

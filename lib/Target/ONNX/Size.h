@@ -33,6 +33,11 @@ public:
   bool isConstant() const { return getConstant().has_value(); }
   /// The number of factors in all terms.
   size_t getComplexity() const;
+  size_t getNumTerms() const { return terms.size(); }
+  /// The most variables that one term multiplies.
+  size_t getDegree() const;
+  /// The sum of the coefficients' absolute values, which saturates.
+  uint64_t getMagnitude() const;
   /// The quotient, if `divisor` is one term that divides every term here.
   std::optional<Size> divideExactly(const Size &divisor) const;
 
@@ -60,6 +65,9 @@ Size getProduct(ArrayRef<Size> sizes);
 
 /// The sizes as MLIR spells them, with `kDynamic` for all but constants.
 SmallVector<int64_t> getStaticShape(ArrayRef<Size> shape);
+
+/// The sizes of such a shape, with one for `kDynamic`.
+Shape getFixedSizes(ArrayRef<int64_t> shape);
 
 /// Proves facts about sizes, and asserts those that it cannot prove. All its IR
 /// goes to the end of one block, which is to run before anything else.
@@ -112,6 +120,8 @@ private:
   };
   using Terms = decltype(Size::terms);
 
+  /// What `variable` has been assumed to equal, or else itself.
+  Size resolve(unsigned variable) const;
   Size addVariable(std::string name, Value value, llvm::ConstantRange range);
   /// The variable that holds the result of `OpTy`.
   template <typename OpTy>

@@ -88,6 +88,10 @@ static FailureOr<Geometry> readGeometry(Node &node, GraphBuilder &builder,
     return failure();
   if (geometry.autoPad != "NOTSET" && *llvm::max_element(*pads) != 0)
     return builder.emitError() << "cannot have both 'pads' and 'auto_pad'";
+  for (auto [size, dilation] : llvm::zip_equal(kernel, *dilations))
+    if (size > INT32_MAX / dilation)
+      return builder.emitError()
+             << "a window spans more than the limit of " << INT32_MAX;
   geometry.strides = *strides;
   geometry.dilations = *dilations;
   geometry.before.assign(pads->begin(), pads->begin() + rank);
