@@ -9,7 +9,10 @@
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 #include "sparse-opt/Runtime/ABI.h"
 #include "sparse-opt/Runtime/Error.h"
+#include "sparse-opt/Runtime/Interface.h"
 #include "sparse-opt/Runtime/Safetensors.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 #include <deque>
 
@@ -143,22 +146,30 @@ LogicalResult asp::writeDeviceCode(ModuleOp module, Manifest &manifest,
 LogicalResult asp::writeModel(ModuleOp module, const HostProcessor &processor,
                               Manifest manifest,
                               const std::filesystem::path &folder) {
-  if (failed(emitSharedLibrary(module, processor,
-                               (folder / sparse_opt::kLibraryFile).native())))
-    return failure();
   llvm::append_range(manifest.cpuFeatures, processor.features);
   for (StringRef message : getChecks(module))
     manifest.checks.emplace_back(message);
 
   sparse_opt::TensorMap tensors;
+  std::vector<sparse_opt::TensorView> parameters;
   std::deque<SmallVector<char>> storage;
   for (ParamOp param : getParameterTable(module)) {
     manifest.parameters.emplace_back(param.getSymName());
     if (param.getIsMutable())
       manifest.state.push_back(manifest.parameters.back());
     tensors[manifest.parameters.back()] =
-        getView(param, storage.emplace_back());
+        parameters.emplace_back(getView(param, storage.emplace_back()));
   }
+
+  auto builder = OpBuilder::atBlockEnd(module.getBody());
+  OwningOpRef<LLVM::GlobalOp> interface = LLVM::GlobalOp::create(
+      builder, module.getLoc(), builder.getI64Type(), /*isConstant=*/true,
+      LLVM::Linkage::External, sparse_opt::kInterfaceSymbol,
+      builder.getI64IntegerAttr(
+          static_cast<int64_t>(hashInterface(manifest, parameters))));
+  if (failed(emitSharedLibrary(module, processor,
+                               (folder / sparse_opt::kLibraryFile).native())))
+    return failure();
   sparse_opt::writeSafetensors(folder / sparse_opt::kWeightsFile, tensors,
                                sparse_opt::abi::kBufferAlignment);
   sparse_opt::writeManifest(folder, manifest);

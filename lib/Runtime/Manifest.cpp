@@ -7,7 +7,9 @@
 #include "sparse-opt/Runtime/Manifest.h"
 
 #include "File.h"
+#include "sparse-opt/Limits.h"
 #include "sparse-opt/Runtime/Error.h"
+#include "sparse-opt/Runtime/Interface.h"
 
 #include <iomanip>
 #include <nlohmann/json.hpp>
@@ -83,6 +85,24 @@ static std::string getChecksum(json root) {
   return formatChecksum(XXH3_64bits(text.data(), text.size()));
 }
 
+uint64_t sparse_opt::hashInterface(const Manifest &manifest,
+                                   std::span<const TensorView> parameters) {
+  // Spelled out, so that a new field of the manifest does not change it.
+  json facts = json::array({manifest.targetsGPU(), manifest.parameters,
+                            manifest.state, manifest.kernels});
+  for (const TensorView &parameter : parameters)
+    facts.push_back(json::array({parameter.dtype, parameter.shape}));
+  for (const Manifest::EntryPoint &entry : manifest.entryPoints) {
+    facts.push_back(json::array({entry.name, entry.symbols}));
+    for (const Manifest::Input &input : entry.inputs)
+      facts.push_back(json::array({input.name, input.dtype, input.dims}));
+    for (const Manifest::Output &output : entry.outputs)
+      facts.push_back(json::array({output.name, output.dtype, output.rank}));
+  }
+  std::vector<uint8_t> bytes = json::to_cbor(facts);
+  return XXH3_64bits(bytes.data(), bytes.size());
+}
+
 static std::vector<const char *> getFileNames(const Manifest &manifest) {
   if (manifest.targetsGPU())
     return {kLibraryFile, kWeightsFile, kCubinFile, kPtxFile};
@@ -126,11 +146,17 @@ void sparse_opt::writeManifest(const fs::path &folder,
   file.close();
 }
 
-/// Refuses nesting so deep that walking it would overflow the stack.
-static bool limitDepth(int depth, json::parse_event_t, json &) {
-  if (depth > 16)
-    throw Error("the manifest is damaged: it is nested too deeply");
-  return true;
+static json parseManifest(const fs::path &path) {
+  File file(path);
+  std::string_view text;
+  std::shared_ptr<const char> mapping;
+  if (size_t size = file.getSize()) {
+    mapping = file.map();
+    text = {mapping.get(), size};
+  }
+  if (std::optional<std::string> fault = checkJSONLimits(text))
+    throw Error(path, " is damaged: ", *fault);
+  return json::parse(text);
 }
 
 Manifest sparse_opt::readManifest(const fs::path &folder) {
@@ -141,7 +167,7 @@ Manifest sparse_opt::readManifest(const fs::path &folder) {
 
   fs::path path = folder / kManifestFile;
   try {
-    json root = json::parse(File(path).readAll(), limitDepth);
+    json root = parseManifest(path);
     auto version = root.at("formatVersion").get<int64_t>();
     if (version < 1 || version > Manifest::kFormatVersion)
       throw Error(folder, " has format version ", version,

@@ -11,6 +11,7 @@
 #include "Inputs.h"
 #include "SharedLibrary.h"
 #include "sparse-opt/Runtime/Error.h"
+#include "sparse-opt/Runtime/Interface.h"
 #include "sparse-opt/Runtime/Interrupt.h"
 #include "sparse-opt/Runtime/Safetensors.h"
 
@@ -77,6 +78,12 @@ Model::Impl::Impl(const fs::path &folder, ModelOptions options)
       throw Error(folder / kWeightsFile, " lacks the parameter '", name, "'");
     parameters.push_back(found->second);
   }
+
+  const auto *interface =
+      static_cast<const uint64_t *>(library.find(kInterfaceSymbol));
+  if (interface && *interface != hashInterface(manifest, parameters))
+    throw Error(folder, " is damaged: its manifest and weights are not those ",
+                "that ", kLibraryFile, " was compiled for");
 
   if (manifest.targetsGPU())
     device = createGPUDevice(folder, manifest, parameters, options.emulate);

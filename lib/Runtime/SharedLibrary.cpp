@@ -19,8 +19,12 @@ SharedLibrary::SharedLibrary(const std::string &name) {
   handle.reset(opened, dlclose);
 }
 
+void *SharedLibrary::find(const std::string &symbol) const {
+  return dlsym(handle.get(), symbol.c_str());
+}
+
 void *SharedLibrary::getAddress(const std::string &symbol) const {
-  void *address = dlsym(handle.get(), symbol.c_str());
+  void *address = find(symbol);
   if (!address)
     throw Error(dlerror());
   return address;

@@ -23,6 +23,9 @@ public:
     result = reinterpret_cast<Pointer>(getAddress(symbol));
   }
 
+  /// Null if the library lacks the symbol.
+  void *find(const std::string &symbol) const;
+
 private:
   void *getAddress(const std::string &symbol) const;
 

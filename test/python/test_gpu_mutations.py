@@ -3,7 +3,6 @@
 Each test damages a compiled model that gives the right answer, and runs it again.
 """
 
-import ctypes
 import json
 import re
 import subprocess
@@ -12,6 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from damaged_models import replace_file
 from gpu_harness import Product, schedule
 from harness import needs_ptxas
 
@@ -22,12 +22,6 @@ SYNCHRONISATION = re.compile(
     r"|cp\.async\.(?:commit|wait)|wgmma\.(?:fence|commit|wait))[._][^;]*);",
     re.MULTILINE,
 )
-
-
-def checksum(data):
-    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
-    xxh3.restype = ctypes.c_uint64
-    return f"{xxh3(data, ctypes.c_size_t(len(data))):016x}"
 
 
 class Subject:
@@ -44,13 +38,7 @@ class Subject:
         assert self.is_right()
 
     def replace(self, name, data):
-        (self.folder / name).write_bytes(data)
-        path = self.folder / "manifest.json"
-        manifest = json.loads(path.read_text())
-        manifest["files"][name] = {"size": len(data), "checksum": checksum(data)}
-        del manifest["checksum"]
-        text = json.dumps(manifest, sort_keys=True, separators=(",", ":"))
-        path.write_text(json.dumps(manifest | {"checksum": checksum(text.encode())}))
+        replace_file(self.folder, name, data)
 
     def is_right(self):
         """A fault has to come from running a kernel, not from loading it."""

@@ -45,7 +45,8 @@ private:
 
   void emitTile(Int tile) override {
     PanelEmitter panels(b, lanes, schedule.getVectors(), numTokens, tile);
-    Pointer sums = panels.allocate(maxChunkFeatures);
+    Pointer sums =
+        panels.allocate(llvm::alignTo(maxChunkFeatures, PairLayout::kWindow));
     if (isConvolution(op))
       pixels.emplace(b, arguments, op, panels, batchCoordinates);
     emitSums(panels, sums);
@@ -57,7 +58,8 @@ private:
 
   void emitSums(PanelEmitter &panels, Pointer sums) {
     int64_t depth = schedule.getDepth();
-    Pointer activations = panels.allocate(depth);
+    Pointer activations =
+        panels.allocate(schedule.getSparse() ? PairLayout::kMaxDepth : depth);
     Pointer input = arguments.getView(op.getInputMutable())
                         .at(loops.batch, batchCoordinates);
     b.when(numColumns.equals(0),

@@ -319,9 +319,10 @@ void PanelEmitter::multiplySparse(Pointer sums, Value overwrite,
       Pointer window =
           getRow(sums, pair * 2 / PairLayout::kWindow * PairLayout::kWindow);
       Pointer positions = trailer + offsetof(Trailer, rows);
+      // Here and below, a damaged trailer must not lead out of bounds.
       std::array<Pointer, 2> targets = {
-          getRow(window, loadIndex(positions)),
-          getRow(window, loadIndex(positions + 1))};
+          getRow(window, loadIndex(positions) % PairLayout::kWindow),
+          getRow(window, loadIndex(positions + 1) % PairLayout::kWindow)};
       for (Pointer target : targets)
         cpu::prefetch(b, target, count * lanes, CacheLevel::First);
       prefetch(pair);
@@ -332,6 +333,7 @@ void PanelEmitter::multiplySparse(Pointer sums, Value overwrite,
       SumTile tile(*this, count);
       Int sharedSteps = loadIndex(
           (trailer + offsetof(Trailer, sharedSteps)).as(b.getI16Type()));
+      sharedSteps = (sharedSteps / 2 * 2).min(layout.getSteps() / 2);
       tile.accumulate(
           b.index(0), sharedSteps, kUnroll / 2, kUnroll,
           [&](Int first, int64_t offset) {

@@ -81,6 +81,8 @@ public:
                 Int rows, Int columns, Pointer panel) const;
 
   /// The same for the sparse records of `rows` rows, from a window's first.
+  /// Whatever the records hold, it stays within whole windows of `sums` and
+  /// `PairLayout::kMaxDepth` rows of `panel`.
   void multiplySparse(Pointer sums, Value overwrite, Pointer records,
                       const sparse_opt::PairLayout &layout, Int rows,
                       Pointer panel) const;

@@ -313,8 +313,12 @@ private:
         (getWeights() + layout.getIndexOffset()).as(i32) +
         (slice * layout.getNumBands() + firstFeature / kTileSize + band);
     Pointer outliers = (getWeights() + layout.getOutliersOffset()).as(i32);
+    // A damaged index must not lead beyond the weight.
+    int64_t count = (packed.getBytes() - layout.getOutliersOffset()) /
+                    int64_t{sizeof(int32_t)};
     b.loop(
-        toIndex(range.load()), toIndex((range + 1).load()), 1, [&](Int index) {
+        toIndex(range.load()), toIndex((range + 1).load()).min(count), 1,
+        [&](Int index) {
           Int word = b.wrap((outliers + index).load());
           auto mask = [&](int64_t bits) {
             return b.wrap(arith::AndIOp::create(b, word, word.constant(bits)));

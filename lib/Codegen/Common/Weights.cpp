@@ -229,11 +229,16 @@ void WeightPacker::gatherInput(MaskedMatmulOp op, ElementsAttr order) {
   op.getInputMutable().assign(
       createGeneric(builder, columns, output, [&](ValueRange elements) {
         SmallVector<Value> indices;
+        // A damaged order must not lead beyond the input.
+        Value column = arith::MinUIOp::create(
+            builder,
+            arith::IndexCastUIOp::create(builder, builder.getIndexType(),
+                                         elements[0]),
+            arith::ConstantIndexOp::create(builder,
+                                           order.getNumElements() - 1));
         for (unsigned loop : llvm::seq(input.map.getNumDims()))
           indices.push_back(
-              loop == dim ? arith::IndexCastUIOp::create(
-                                builder, builder.getIndexType(), elements[0])
-                                .getResult()
+              loop == dim ? column
                           : linalg::IndexOp::create(builder, loop).getResult());
         return tensor::ExtractOp::create(builder, input.tensor, indices);
       }).tensor);
