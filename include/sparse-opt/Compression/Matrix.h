@@ -8,6 +8,9 @@
 // column-major. A weight has a row for each output and a column for each input,
 // so the solvers, which go input by input, work on contiguous vectors.
 //
+// Results do not depend on the number of threads. To that end the first call
+// takes OpenBLAS's count of threads for itself, and sets OpenBLAS's to one.
+//
 //===----------------------------------------------------------------------===//
 
 #ifndef SPARSE_OPT_COMPRESSION_MATRIX_H

@@ -1,7 +1,10 @@
 # A library of its own, so that the runtime never links BLAS.
+set(BLA_VENDOR OpenBLAS)
 find_package(BLAS REQUIRED)
+find_package(Threads REQUIRED)
 find_library(LAPACKE_LIBRARY lapacke REQUIRED)
 export_sparse_opt_dependency(BLAS)
+export_sparse_opt_dependency(Threads)
 
 add_sparse_opt_library(SparseOptSolvers
   ErrorFeedback.cpp
@@ -14,4 +17,5 @@ add_sparse_opt_library(SparseOptSolvers
   SparseOptCompression
   $<BUILD_INTERFACE:${LAPACKE_LIBRARY}>$<INSTALL_INTERFACE:lapacke>
   BLAS::BLAS
+  Threads::Threads
 )

@@ -8,6 +8,7 @@
 
 #include "RandomLayer.h"
 
+#include <algorithm>
 #include <gtest/gtest.h>
 
 using namespace sparse_opt;
@@ -115,12 +116,66 @@ TEST(ErrorFeedback, ClearsDeadInputsOnRequest) {
   }
 }
 
-TEST(Matrix, SolvesWithACholeskyFactor) {
-  Matrix hessian = drawHessian(150, 600), expected = drawMatrix(7, 150, 2);
-  Matrix rows(7, 150);
-  multiply(expected.all(), hessian.all(), rows.all());
-  ASSERT_TRUE(factorCholesky(hessian));
-  solveCholesky(hessian, rows.all());
-  for (size_t i = 0; i < rows.values.size(); ++i)
-    EXPECT_NEAR(rows.values[i], expected.values[i], 1e-3);
+/// The largest entry of `left * right - expected`, summed without BLAS.
+static double getResidual(const Matrix &left, const Matrix &right,
+                          const Matrix &expected) {
+  double largest = 0;
+  for (int64_t j = 0; j < expected.columns; ++j) {
+    std::vector<double> sums(expected.column(j).begin(),
+                             expected.column(j).end());
+    for (int64_t k = 0; k < left.columns; ++k)
+      for (int64_t i = 0; i < left.rows; ++i)
+        sums[i] -= double(left(i, k)) * right(k, j);
+    for (double sum : sums)
+      largest = std::max(largest, std::abs(sum));
+  }
+  return largest;
+}
+
+static Matrix transpose(const Matrix &matrix) {
+  Matrix result(matrix.columns, matrix.rows);
+  for (int64_t j = 0; j < matrix.columns; ++j)
+    for (int64_t i = 0; i < matrix.rows; ++i)
+      result(j, i) = matrix(i, j);
+  return result;
+}
+
+// The sizes in these two are enough for several strips.
+TEST(Matrix, MultipliesInStrips) {
+  for (auto [rows, columns] : {std::pair(777, 131), {131, 777}}) {
+    Matrix left = drawMatrix(rows, 99, 1), right = drawMatrix(99, columns, 2);
+    for (Transpose which :
+         {Transpose::None, Transpose::Left, Transpose::Right}) {
+      Matrix result(rows, columns);
+      multiply((which == Transpose::Left ? transpose(left) : left).all(),
+               (which == Transpose::Right ? transpose(right) : right).all(),
+               result.all(), /*factor=*/1, /*keep=*/0, which);
+      EXPECT_LT(getResidual(left, right, result), 1e-4);
+    }
+  }
+}
+
+TEST(Matrix, FactorsSolvesAndInverts) {
+  constexpr int64_t kSize = 555;
+  Matrix vectors = drawMatrix(kSize, 2 * kSize, 1), hessian(kSize, kSize);
+  addOuterProducts(vectors.all(), hessian);
+  mirrorLower(hessian);
+  EXPECT_LT(getResidual(vectors, transpose(vectors), hessian), 1e-2);
+
+  Matrix factor = hessian, given = drawMatrix(203, kSize, 2), rows = given;
+  ASSERT_TRUE(factorCholesky(factor));
+  solveCholesky(factor, rows.all());
+  EXPECT_LT(getResidual(rows, hessian, given), 1e-4);
+
+  Matrix identity(kSize, kSize);
+  for (int64_t j = 0; j < kSize; ++j) {
+    identity(j, j) = 1;
+    std::ranges::fill(factor.column(j).first(j), 0.0f);
+  }
+  Matrix inverse = factor;
+  invertLower(inverse);
+  EXPECT_LT(getResidual(factor, inverse, identity), 1e-5);
+
+  hessian(kSize - 1, kSize - 1) = 0;
+  EXPECT_FALSE(factorCholesky(hessian));
 }
