@@ -8,14 +8,12 @@
 
 #include "sparse-opt/Runtime/ABI.h"
 #include "sparse-opt/Runtime/Error.h"
+#include "sparse-opt/Support/HugePages.h"
 
 #include <algorithm>
-#include <sys/mman.h>
 #include <sys/sysinfo.h>
 
 using namespace sparse_opt;
-
-static constexpr int64_t kHugePageBytes = 2 << 20;
 
 /// The kernel may promise more than this, and kill the process that uses it.
 static int64_t getMachineMemory() {
@@ -40,9 +38,8 @@ void *HostBuffer::reserve(int64_t size) {
                      size))
     throw Error("out of memory: these inputs need a buffer of ", size,
                 " bytes");
-  if (isHuge)
-    madvise(start, size, MADV_HUGEPAGE);
   memory.reset(static_cast<char *>(start));
+  preferHugePages({memory.get(), size_t(size)});
   capacity = size;
   return start;
 }

@@ -294,9 +294,6 @@ void PanelEmitter::multiplySparse(Pointer sums, Value overwrite,
                                   Pointer records, const PairLayout &layout,
                                   Int rows, Pointer panel) const {
   using Trailer = PairLayout::Trailer;
-  auto loadIndex = [&](Pointer address) {
-    return b.wrap(address.load()).cast(b.getIndexType());
-  };
   switchOnVectors([&](int64_t count) {
     b.loop(b.index(0), rows.ceilDiv(2), 1, [&](Int pair) {
       Pointer record = records + pair * layout.getRecordBytes();
@@ -311,7 +308,7 @@ void PanelEmitter::multiplySparse(Pointer sums, Value overwrite,
           step.rows[side] =
               side && shared
                   ? step.rows[0]
-                  : getRow(panel, loadIndex(columns + first * 2 + entry));
+                  : getRow(panel, loadIndex(b, columns + first * 2 + entry));
         }
         return step;
       };
@@ -321,8 +318,8 @@ void PanelEmitter::multiplySparse(Pointer sums, Value overwrite,
       Pointer positions = trailer + offsetof(Trailer, rows);
       // Here and below, a damaged trailer must not lead out of bounds.
       std::array<Pointer, 2> targets = {
-          getRow(window, loadIndex(positions) % PairLayout::kWindow),
-          getRow(window, loadIndex(positions + 1) % PairLayout::kWindow)};
+          getRow(window, loadIndex(b, positions) % PairLayout::kWindow),
+          getRow(window, loadIndex(b, positions + 1) % PairLayout::kWindow)};
       for (Pointer target : targets)
         cpu::prefetch(b, target, count * lanes, CacheLevel::First);
       prefetch(pair);
@@ -332,7 +329,7 @@ void PanelEmitter::multiplySparse(Pointer sums, Value overwrite,
       constexpr int64_t kUnroll = PairLayout::kStepMultiple;
       SumTile tile(*this, count);
       Int sharedSteps = loadIndex(
-          (trailer + offsetof(Trailer, sharedSteps)).as(b.getI16Type()));
+          b, (trailer + offsetof(Trailer, sharedSteps)).as(b.getI16Type()));
       sharedSteps = (sharedSteps / 2 * 2).min(layout.getSteps() / 2);
       tile.accumulate(
           b.index(0), sharedSteps, kUnroll / 2, kUnroll,

@@ -19,6 +19,10 @@
 
 namespace mlir::asp::cpu {
 
+inline Int loadIndex(CodeBuilder &b, Pointer address) {
+  return b.wrap(address.load()).cast(b.getIndexType());
+}
+
 /// The vectors in a panel's row. Two such rows of sums, two weights and one
 /// loaded vector fit in 16 registers.
 inline constexpr int64_t kPanelVectors = 6;

@@ -58,10 +58,6 @@ StridedView PixelAccess::getView(OpOperand &operand) const {
 // Input
 //===----------------------------------------------------------------------===//
 
-static Int loadIndex(CodeBuilder &b, Pointer address) {
-  return b.wrap(address.load()).cast(b.getIndexType());
-}
-
 Value PixelAccess::loadOrigins(Int lane) const {
   return arith::IndexCastOp::create(b, VectorType::get(lanes, b.getIndexType()),
                                     (origins + lane).load(lanes));

@@ -130,17 +130,26 @@ Value StripDecoder::loadBytes(Pointer bytes, const Step &step,
 //===----------------------------------------------------------------------===//
 
 namespace {
-class FloatDecoder : public StripDecoder {
+/// Has `Base` take its activations as they are, a run of `f32` to a block.
+template <typename Base>
+class WithFloatBlocks : public Base {
 public:
-  using StripDecoder::StripDecoder;
+  using Base::Base;
 
+  int64_t getBlockDepth() const override { return this->layout.getRunDepth(); }
   int64_t getBlockBytes() const override {
     return getBlockDepth() * sizeof(float);
   }
 
   void prepare(Pointer block, Value activations) const override {
-    block.as(b.getF32Type()).store(b.castFloat(activations, b.getF32Type()));
+    Type f32 = this->b.getF32Type();
+    block.as(f32).store(this->b.castFloat(activations, f32));
   }
+};
+
+class FloatDecoder : public WithFloatBlocks<StripDecoder> {
+public:
+  using WithFloatBlocks::WithFloatBlocks;
 
   Values multiply(Pointer record, Pointer blocks,
                   ValueRange sums) const override {
@@ -342,18 +351,9 @@ private:
 };
 
 /// Reads the same records, but widens the weights and leaves activations exact.
-class ExactNibbleDecoder : public NibbleDecoder {
+class ExactNibbleDecoder : public WithFloatBlocks<NibbleDecoder> {
 public:
-  using NibbleDecoder::NibbleDecoder;
-
-  int64_t getBlockDepth() const override { return layout.getRunDepth(); }
-  int64_t getBlockBytes() const override {
-    return getBlockDepth() * sizeof(float);
-  }
-
-  void prepare(Pointer block, Value activations) const override {
-    block.as(b.getF32Type()).store(b.castFloat(activations, b.getF32Type()));
-  }
+  using WithFloatBlocks::WithFloatBlocks;
 
   Values multiply(Pointer record, Pointer blocks,
                   ValueRange sums) const override {

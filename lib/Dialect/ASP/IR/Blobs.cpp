@@ -6,10 +6,10 @@
 
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 
+#include "sparse-opt/Support/HugePages.h"
+
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
-
-#include <sys/mman.h>
 
 using namespace mlir;
 using namespace mlir::asp;
@@ -26,21 +26,14 @@ int64_t asp::getStorageBytes(RankedTensorType type) {
   return type.getNumElements() * getElementBytes(type.getElementType());
 }
 
-/// Faulting a weight in by small pages takes longer than computing it.
-static void preferHugePages(MutableArrayRef<char> bytes) {
-  constexpr size_t kHugePageBytes = 2 << 20;
-  void *start = bytes.data();
-  size_t size = bytes.size();
-  if (std::align(kHugePageBytes, kHugePageBytes, start, size))
-    madvise(start, llvm::alignDown(size, kHugePageBytes), MADV_HUGEPAGE);
-}
-
 ElementsAttr asp::createBlob(RankedTensorType type, StringRef name,
                              function_ref<void(MutableArrayRef<char>)> fill) {
   AsmResourceBlob blob = HeapAsmResourceBlob::allocate(
       getStorageBytes(type), alignof(std::max_align_t));
-  preferHugePages(blob.getMutableData());
-  fill(blob.getMutableData());
+  MutableArrayRef<char> bytes = blob.getMutableData();
+  // Faulting a weight in by small pages takes longer than computing it.
+  sparse_opt::preferHugePages({bytes.data(), bytes.size()});
+  fill(bytes);
   return DenseResourceElementsAttr::get(type, name, std::move(blob));
 }
 
@@ -102,6 +95,7 @@ ArrayRef<char> asp::getBytes(ElementsAttr value,
   }
   if (!dense.isSplat())
     return dense.getRawData();
+  storage.reserve(dense.getNumElements() * dense.getRawData().size());
   for (int64_t i = 0, e = dense.getNumElements(); i < e; ++i)
     llvm::append_range(storage, dense.getRawData());
   return storage;
