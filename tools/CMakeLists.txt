@@ -1,3 +1,5 @@
+add_subdirectory(common)
+
 set(SPARSE_OPT_PART Driver)
 add_subdirectory(sparse-compile)
 add_subdirectory(sparse-lsp-server)

@@ -1,4 +1,5 @@
 add_sparse_opt_mlir_library(SparseOptDriver
+  AllocationWatch.cpp
   Calibration.cpp
   CommandLine.cpp
   Compile.cpp
@@ -25,16 +26,9 @@ add_sparse_opt_mlir_library(SparseOptDriver
   WriteModel.cpp
 
   LINK_LIBS
-  SparseOptCodegenCPU
-  SparseOptCodegenCommon
-  SparseOptCodegenGPU
-  SparseOptConversion
-  SparseOptDialect
-  SparseOptFusion
   SparseOptONNX
-  SparseOptQuantization
+  SparseOptPasses
   SparseOptRuntime
   SparseOptSolvers
-  SparseOptTransforms
   SparseOptTuning
 )

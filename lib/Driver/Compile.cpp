@@ -413,13 +413,10 @@ compileIn(MLIRContext &context, const CompileOptions &options, Job &job) {
 
   sparse_opt::Manifest manifest = {.target = options.target,
                                    .entryPoints = std::move(*entryPoints)};
-  if (targetsGPU(options)) {
-    if (failed(writeDeviceCode(*module, manifest, outputs.getModelFolder())))
-      return failure();
-    if (outputs.getIRFolder())
-      fs::copy_file(outputs.getModelFolder() / sparse_opt::kPtxFile,
-                    *outputs.getIRFolder() / sparse_opt::kPtxFile);
-  }
+  if (targetsGPU(options) &&
+      failed(writeDeviceCode(*module, manifest, outputs.getModelFolder(),
+                             outputs.getIRFolder())))
+    return failure();
   HostProcessor processor = targetsGPU(options) ? HostProcessor::getBaseline()
                                                 : HostProcessor::getNative();
   if (failed(writeModel(*module, processor, std::move(manifest),
@@ -465,7 +462,7 @@ static void printDiagnostic(const Diagnostic &diagnostic,
     os << "note: ";
     break;
   }
-  os << diagnostic << '\n';
+  os << sparse_opt::AtomicOutput::hideStaging(diagnostic.str()) << '\n';
   for (const Diagnostic &note : diagnostic.getNotes())
     printDiagnostic(note, os);
 }
@@ -490,6 +487,8 @@ static FailureOr<std::optional<Report>> attempt(CompileOptions options,
     return compileIn(context, options, job);
   } catch (const std::runtime_error &error) {
     return emitError(UnknownLoc::get(&context), error.what());
+  } catch (const std::bad_alloc &) {
+    return emitError(UnknownLoc::get(&context), "out of memory");
   }
 }
 

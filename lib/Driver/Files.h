@@ -25,6 +25,10 @@ namespace mlir::asp {
 void writeFile(const std::filesystem::path &path,
                function_ref<void(llvm::raw_ostream &)> write);
 
+/// Likewise outside an `AtomicOutput`: the file appears whole or not at all.
+void replaceFile(const std::filesystem::path &path,
+                 function_ref<void(llvm::raw_ostream &)> write);
+
 /// The runtime's name for an element type, if it has one.
 std::optional<sparse_opt::DType> getDType(Type type);
 Type getElementType(sparse_opt::DType dtype, MLIRContext *context);
@@ -33,14 +37,20 @@ Type getElementType(sparse_opt::DType dtype, MLIRContext *context);
 /// packed, or whose type safetensors lacks, is shown as bytes.
 sparse_opt::TensorView getView(ParamOp param, SmallVectorImpl<char> &storage);
 
+/// Describes an input whose type the runtime has.
+sparse_opt::Manifest::Input describeInput(const Port &port,
+                                          const Signature &signature);
+
 /// Describes the entry points, which lowering replaces.
 FailureOr<std::vector<sparse_opt::Manifest::EntryPoint>>
 describeEntryPoints(ModuleOp module);
 
 /// Assembles the GPU kernels of a lowered module into `folder`, and lists them
-/// in `manifest`.
-LogicalResult writeDeviceCode(ModuleOp module, sparse_opt::Manifest &manifest,
-                              const std::filesystem::path &folder);
+/// in `manifest`. `irFolder` gets the PTX too.
+LogicalResult
+writeDeviceCode(ModuleOp module, sparse_opt::Manifest &manifest,
+                const std::filesystem::path &folder,
+                const std::optional<std::filesystem::path> &irFolder = {});
 
 /// Writes the host code, the weights and then the manifest of a lowered module
 /// into `folder`, completing `manifest` with what those need.

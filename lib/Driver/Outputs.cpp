@@ -102,6 +102,7 @@ fs::path Outputs::getONNXDataFile() const {
 
 void Outputs::commit() {
   throwIfInterrupted();
+  allocations.throwIfAnyFailed();
   model.commit();
   if (weights)
     weights->commit();

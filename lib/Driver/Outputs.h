@@ -7,6 +7,7 @@
 #ifndef SPARSE_OPT_LIB_DRIVER_OUTPUTS_H
 #define SPARSE_OPT_LIB_DRIVER_OUTPUTS_H
 
+#include "AllocationWatch.h"
 #include "sparse-opt/Driver/Compile.h"
 #include "sparse-opt/Runtime/AtomicOutput.h"
 
@@ -47,6 +48,7 @@ public:
   void commit();
 
 private:
+  AllocationWatch allocations;
   sparse_opt::AtomicOutput model;
   /// Absent for an export that is part of the model's folder.
   std::optional<sparse_opt::AtomicOutput> onnx, onnxData, spqr, weights;

@@ -93,25 +93,16 @@ static std::optional<bool> findRealValue(StringRef name,
 }
 
 /// A layer may read a sample without the model running, which would check it.
-static void checkFits(const std::filesystem::path &path, const Port &port,
+static void checkFits(const std::filesystem::path &path,
+                      sparse_opt::Manifest::Input input,
                       const TensorView &tensor) {
-  auto refuse = [&](const auto &...parts) {
-    throw Error("cannot calibrate on ", path, ": input '", port.name, "' has ",
-                parts...);
-  };
-  if (auto dtype = getDType(port.type.getElementType());
-      dtype && dtype != tensor.dtype)
-    refuse("type ", getName(tensor.dtype), ", but the model expects ",
-           getName(*dtype));
-  std::string shape = sparse_opt::formatShape(tensor.shape);
-  if (std::ssize(tensor.shape) != port.type.getRank())
-    refuse("shape ", shape, ", but the model expects rank ",
-           port.type.getRank());
-  for (int64_t axis = 1; axis < port.type.getRank(); ++axis)
-    if (!port.type.isDynamicDim(axis) &&
-        port.type.getDimSize(axis) != tensor.shape[axis])
-      refuse("shape ", shape, ", but the model expects ",
-             port.type.getDimSize(axis), " along axis ", axis);
+  if (!input.dims.empty())
+    input.dims.front() = "samples";
+  try {
+    checkInput(input, tensor);
+  } catch (const Error &error) {
+    throw Error("cannot calibrate on ", path, ": ", error.what());
+  }
 }
 
 Samples::Samples(func::FuncOp entryPoint, ArrayRef<std::string> paths) {
@@ -126,7 +117,8 @@ Samples::Samples(func::FuncOp entryPoint, ArrayRef<std::string> paths) {
   for (const std::string &path : paths) {
     addFile(path, maskNames, canBatchPadding);
     for (const Port &port : signature.inputs)
-      checkFits(path, port, files.back().contents.getTensors().at(port.name));
+      checkFits(path, describeInput(port, signature),
+                files.back().contents.getTensors().at(port.name));
   }
   formBatches();
 }

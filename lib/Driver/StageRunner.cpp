@@ -68,13 +68,13 @@ void StageRunner::finishStage(StringRef name, StringRef origin) {
   // The text is for reading, so it leaves out large weights.
   constexpr int64_t kLongestPrintedBlob = 1 << 20;
   std::string stem = (Twine(numStages++) + "-" + name).str();
-  writeFile(*folder / (stem + ".mlir"), [&](llvm::raw_ostream &os) {
+  replaceFile(*folder / (stem + ".mlir"), [&](llvm::raw_ostream &os) {
     os << "// " << origin << '\n';
     module.print(
         os, OpPrintingFlags().elideLargeResourceString(kLongestPrintedBlob));
   });
   lastSaved = stem + ".mlirbc";
-  writeFile(*folder / lastSaved, [&](llvm::raw_ostream &os) {
+  replaceFile(*folder / lastSaved, [&](llvm::raw_ostream &os) {
     // This fails only for a configuration other than the default.
     (void)writeBytecodeToFile(module, os);
   });

@@ -8,6 +8,7 @@
 #include "sparse-opt/Codegen/GPU/Assemble.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
 #include "sparse-opt/Runtime/ABI.h"
+#include "sparse-opt/Runtime/AtomicOutput.h"
 #include "sparse-opt/Runtime/Error.h"
 #include "sparse-opt/Runtime/Interface.h"
 #include "sparse-opt/Runtime/Safetensors.h"
@@ -33,6 +34,13 @@ void asp::writeFile(const std::filesystem::path &path,
   }
   if (error)
     throw sparse_opt::Error("cannot write ", path, ": ", error.message());
+}
+
+void asp::replaceFile(const std::filesystem::path &path,
+                      function_ref<void(llvm::raw_ostream &)> write) {
+  sparse_opt::AtomicOutput output(path, sparse_opt::AtomicOutput::Kind::File);
+  writeFile(output.getPath(), write);
+  output.commit();
 }
 
 static SmallVector<std::pair<DType, Type>, 0>
@@ -68,6 +76,21 @@ Type asp::getElementType(DType dtype, MLIRContext *context) {
   llvm_unreachable("the table has every dtype");
 }
 
+Manifest::Input asp::describeInput(const Port &port,
+                                   const Signature &signature) {
+  if (port.type.getEncoding())
+    return {port.name, DType::U8, {getStorageBytes(port.type)}};
+  std::vector<Manifest::Dim> dims;
+  const unsigned *symbol = port.symbols.begin();
+  for (int64_t size : port.type.getShape()) {
+    if (ShapedType::isDynamic(size))
+      dims.emplace_back(signature.symbols[*symbol++]);
+    else
+      dims.emplace_back(size);
+  }
+  return {port.name, *getDType(port.type.getElementType()), dims};
+}
+
 static FailureOr<Manifest::EntryPoint> describe(func::FuncOp function) {
   FailureOr<Signature> signature = getSignature(function);
   if (failed(signature))
@@ -82,23 +105,8 @@ static FailureOr<Manifest::EntryPoint> describe(func::FuncOp function) {
 
   Manifest::EntryPoint entryPoint = {signature->name};
   llvm::append_range(entryPoint.symbols, signature->symbols);
-  for (const Port &port : signature->inputs) {
-    if (port.type.getEncoding()) {
-      entryPoint.inputs.push_back(
-          {port.name, DType::U8, {getStorageBytes(port.type)}});
-      continue;
-    }
-    std::vector<Manifest::Dim> dims;
-    const unsigned *symbol = port.symbols.begin();
-    for (int64_t size : port.type.getShape()) {
-      if (ShapedType::isDynamic(size))
-        dims.emplace_back(signature->symbols[*symbol++]);
-      else
-        dims.emplace_back(size);
-    }
-    entryPoint.inputs.push_back(
-        {port.name, *getDType(port.type.getElementType()), dims});
-  }
+  for (const Port &port : signature->inputs)
+    entryPoint.inputs.push_back(describeInput(port, *signature));
   for (const Port &port : signature->outputs)
     entryPoint.outputs.push_back({port.name,
                                   *getDType(port.type.getElementType()),
@@ -130,14 +138,19 @@ sparse_opt::TensorView asp::getView(ParamOp param,
   return {*dtype, type.getShape(), bytes.data()};
 }
 
-LogicalResult asp::writeDeviceCode(ModuleOp module, Manifest &manifest,
-                                   const std::filesystem::path &folder) {
-  FailureOr<DeviceCode> code = assembleDeviceCode(module);
+LogicalResult
+asp::writeDeviceCode(ModuleOp module, Manifest &manifest,
+                     const std::filesystem::path &folder,
+                     const std::optional<std::filesystem::path> &irFolder) {
+  FailureOr<DeviceCode> code =
+      assembleDeviceCode(module, std::filesystem::absolute(folder).native());
   if (failed(code))
     return failure();
   manifest.kernels = code->kernels;
-  writeFile(folder / sparse_opt::kPtxFile,
-            [&](llvm::raw_ostream &os) { os << code->ptx; });
+  auto printPTX = [&](llvm::raw_ostream &os) { os << code->ptx; };
+  writeFile(folder / sparse_opt::kPtxFile, printPTX);
+  if (irFolder)
+    replaceFile(*irFolder / sparse_opt::kPtxFile, printPTX);
   writeFile(folder / sparse_opt::kCubinFile,
             [&](llvm::raw_ostream &os) { os << code->cubin; });
   return success();

@@ -12,9 +12,11 @@
 #include "Context.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cstdio>
 #include <cstring>
 #include <map>
+#include <optional>
 
 namespace sparse_opt::emulator {
 
@@ -65,6 +67,20 @@ Status enqueue(Stream *stream, const std::function<Work()> &prepare) {
   });
 }
 
+/// The positive number in the environment variable `name`, if that is set.
+template <typename T>
+static std::optional<T> readSetting(const char *name) {
+  const char *text = std::getenv(name);
+  if (!text)
+    return std::nullopt;
+  T value = 0;
+  const char *end = text + std::strlen(text);
+  if (std::from_chars(text, end, value).ptr != end || value < 1)
+    fail(Status::InvalidValue, name, " must be a positive number, not '", text,
+         "'");
+  return value;
+}
+
 Stream &getStream(Stream *stream) {
   // The handles 0, 1 and 2 name the default streams.
   if (reinterpret_cast<uintptr_t>(stream) <= 2)
@@ -76,13 +92,10 @@ Status cuInit(unsigned flags) {
   return guard([&] {
     if (flags)
       fail(Status::InvalidValue, "the flags of cuInit must be 0");
-    if (const char *text = std::getenv("SPARSE_OPT_EMULATOR_MULTIPROCESSORS")) {
-      int count = std::atoi(text);
-      if (count < 1)
-        fail(Status::InvalidValue, "cannot emulate '", text,
-             "' multiprocessors");
-      primary.device.numMultiprocessors = count;
-    }
+    if (auto count = readSetting<int>("SPARSE_OPT_EMULATOR_MULTIPROCESSORS"))
+      primary.device.numMultiprocessors = *count;
+    if (auto bytes = readSetting<size_t>("SPARSE_OPT_EMULATOR_MEMORY"))
+      primary.device.memory.setCapacity(*bytes);
     primary.initialized = true;
   });
 }

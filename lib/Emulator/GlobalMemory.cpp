@@ -22,12 +22,16 @@ static int64_t getOffset(uint64_t address) {
 uint64_t GlobalMemory::allocate(size_t size) {
   if (size == 0)
     fail(Status::InvalidValue, "cannot allocate 0 bytes");
+  if (size > capacity || used > capacity - size)
+    fail(Status::OutOfMemory, "out of memory: ", used, " of the device's ",
+         capacity, " bytes are in use");
   Allocation allocation{.size = size};
   if (size < kRegionSize / 2)
     allocation.bytes.reset(static_cast<uint8_t *>(std::calloc(size, 2)));
   if (!allocation.bytes)
-    fail(Status::OutOfMemory, "cannot allocate ", size, " bytes");
+    fail(Status::OutOfMemory, "out of memory on the emulator's host");
   allocations.push_back(std::move(allocation));
+  used += size;
   return allocations.size() * kRegionSize + kRegionSize / 2;
 }
 
@@ -43,6 +47,7 @@ void GlobalMemory::free(uint64_t address) {
   if (!allocation || getOffset(address) != 0)
     fail(Status::InvalidValue, Hex{address},
          " is not the start of a live allocation");
+  used -= allocation->size;
   *allocation = {};
 }
 

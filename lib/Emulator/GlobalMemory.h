@@ -20,6 +20,8 @@ class GlobalMemory {
 public:
   uint64_t allocate(size_t size);
   void free(uint64_t address);
+  /// Limits the sum of the live allocations.
+  void setCapacity(size_t bytes) { capacity = bytes; }
 
   /// Which write of a kernel a byte comes from. Later writes have higher
   /// stamps, and the host's have 0.
@@ -46,6 +48,7 @@ private:
   Range locate(uint64_t address, size_t size, const char *access);
 
   std::vector<Allocation> allocations;
+  size_t capacity = size_t(80) << 30, used = 0;
 };
 
 } // namespace sparse_opt::emulator

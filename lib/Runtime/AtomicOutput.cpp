@@ -26,6 +26,7 @@ using namespace sparse_opt;
 namespace fs = std::filesystem;
 
 static constexpr std::string_view kScratchPrefix = ".sparse-opt-";
+static constexpr std::string_view kUniquePart = "XXXXXX";
 
 [[noreturn]] static void throwErrno() {
   throw std::system_error(errno, std::generic_category());
@@ -38,7 +39,8 @@ static constexpr std::string_view kScratchPrefix = ".sparse-opt-";
 namespace {
 /// The scratch folders of this process.
 struct Scratches {
-  std::mutex mutex;
+  /// Recursive, since memory may run out while it is held.
+  std::recursive_mutex mutex;
   std::set<fs::path> folders;
 };
 } // namespace
@@ -79,7 +81,7 @@ static void removeAbandoned(const fs::path &parent) {
 static std::pair<fs::path, int> createScratch(const fs::path &parent) {
   // Until it is locked, another process may take it for abandoned.
   while (true) {
-    std::string path = parent / (getLocalPrefix() + "XXXXXX");
+    std::string path = parent / getLocalPrefix().append(kUniquePart);
     if (!mkdtemp(path.data()))
       throwErrno();
     int lock = openFolder(path);
@@ -88,6 +90,21 @@ static std::pair<fs::path, int> createScratch(const fs::path &parent) {
       return {path, lock};
     close(lock);
   }
+}
+
+std::string AtomicOutput::hideStaging(std::string message) {
+  std::string prefix = getLocalPrefix();
+  for (size_t start = message.find(prefix); start != std::string::npos;
+       start = message.find(prefix, start))
+    message.erase(start, prefix.size() + kUniquePart.size() + 1);
+  return message;
+}
+
+void AtomicOutput::abandonAll() {
+  getScratches().mutex.lock();
+  std::error_code ignored;
+  for (const fs::path &folder : getScratches().folders)
+    fs::remove_all(folder, ignored);
 }
 
 void AtomicOutput::removeOnInterrupt() {
@@ -104,10 +121,7 @@ void AtomicOutput::removeOnInterrupt() {
   std::thread thread([signals] {
     int number = 0;
     sigwait(&signals, &number);
-    std::scoped_lock guard(getScratches().mutex);
-    std::error_code ignored;
-    for (const fs::path &folder : getScratches().folders)
-      fs::remove_all(folder, ignored);
+    abandonAll();
     std::signal(number, SIG_DFL);
     pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
     std::raise(number);
@@ -169,9 +183,7 @@ AtomicOutput::AtomicOutput(const fs::path &path, Kind kind) : kind(kind) {
       destination = destination.parent_path();
     checkReplaceable();
 
-    // Files are too many and too small to pay for a search.
-    if (kind != Kind::File)
-      removeAbandoned(destination.parent_path());
+    removeAbandoned(destination.parent_path());
     std::scoped_lock guard(getScratches().mutex);
     std::tie(scratch, lock) = createScratch(destination.parent_path());
     staged = scratch / destination.filename();

@@ -24,8 +24,8 @@ static std::string formatDims(std::span<const Manifest::Dim> dims) {
   return "[" + text + "]";
 }
 
-static void checkTensor(const Manifest::Input &input,
-                        const TensorView &tensor) {
+void sparse_opt::checkInput(const Manifest::Input &input,
+                            const TensorView &tensor) {
   if (tensor.dtype != input.dtype)
     throw Error("input '", input.name, "' has type ", getName(tensor.dtype),
                 ", but the model expects ", getName(input.dtype));
@@ -92,7 +92,7 @@ void sparse_opt::bindInputs(const Manifest::EntryPoint &entryPoint,
     if (found == tensors.end())
       throw Error("missing input '", input.name, "' of type ",
                   getName(input.dtype), " and shape ", formatDims(input.dims));
-    checkTensor(input, found->second);
+    checkInput(input, found->second);
     request.inputs.push_back(&found->second);
   }
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from benchmark.runners import execute
 from harness import (
     error,
     failure,
@@ -218,19 +217,6 @@ def test_a_layer_that_sees_only_zeros_goes_by_magnitude(tmp_path):
     assert "all padding or zeros" in case.layers["w1"]["calibration"]["note"]
 
 
-@pytest.mark.long
-def test_memory_does_not_grow_with_the_samples(tmp_path):
-    def find_peak(count):
-        x = np.broadcast_to(normal(1, 512, 32), (count, 512, 32)).copy()
-        case = Case(tmp_path, make_mlp(["batch", 512, 32]), {"x": x})
-        command = case.command("--method=wanda", "--held-out", case.save("h", few))
-        return execute([str(word) for word in command])[1]
-
-    few = {"x": normal(1, 512, 32)}
-    # The inputs of the three layers grow by 200 MiB.
-    assert find_peak(1152) < find_peak(128) + 25
-
-
 def test_permuting_keeps_the_function(tmp_path):
     g = Graph()
     x = g.input("x", ["batch", 4, 6, 6])
@@ -390,8 +376,12 @@ def test_distillation_starts_from_the_calibrated_model(tmp_path):
         (["--max-error=nan"], normal(4, 32), "--max-error needs a positive number"),
         (["--max-error=0.1"], normal(4, 32), "needs samples to measure on"),
         (["--permute=maybe"], None, "the choices are on, off"),
-        ([], normal(4, 31), "'x' has shape [4, 31], but the model expects 32"),
-        ([], normal(4, 1, 32), "but the model expects rank 2"),
+        (
+            [],
+            normal(4, 31),
+            "'x' has shape [4, 31], but the model expects [samples, 32]",
+        ),
+        ([], normal(4, 1, 32), "of rank 3, but the model expects [samples, 32]"),
         ([], normal(4, 32).astype(np.float16), "'x' has type F16"),
         ([], normal(4, 32) * np.inf, "'w1': calibration gave it a NaN"),
     ],

@@ -1,1 +1,2 @@
-add_sparse_opt_tool(sparse-compile sparse-compile.cpp LINK_LIBS SparseOptDriver)
+add_sparse_opt_tool(sparse-compile sparse-compile.cpp
+  LINK_LIBS SparseOptDriver SparseOptTool)

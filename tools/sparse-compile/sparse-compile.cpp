@@ -4,16 +4,16 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Tool.h"
 #include "sparse-opt/Driver/Compile.h"
 #include "sparse-opt/Driver/Flags.h"
-#include "sparse-opt/Runtime/AtomicOutput.h"
 
 #include "llvm/Support/InitLLVM.h"
 
 using namespace mlir::asp;
 
 int main(int argc, char **argv) {
-  sparse_opt::AtomicOutput::removeOnInterrupt();
+  installFailureHandlers();
   llvm::InitLLVM init(argc, argv);
   CompileOptions options;
   parseCommandLine(argc, argv, "Prunes and compiles a model for sparse-run\n",

@@ -1,1 +1,2 @@
-add_sparse_opt_tool(sparse-opt sparse-opt.cpp LINK_LIBS SparseOptPasses)
+add_sparse_opt_tool(sparse-opt sparse-opt.cpp
+  LINK_LIBS SparseOptPasses SparseOptTool)

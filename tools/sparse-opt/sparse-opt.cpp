@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Tool.h"
 #include "sparse-opt/InitAll.h"
 #include "sparse-opt/Version.h"
 
@@ -15,6 +16,7 @@
 #include "llvm/Support/CommandLine.h"
 
 int main(int argc, char **argv) {
+  mlir::asp::installFailureHandlers();
   mlir::DialectRegistry registry;
   mlir::registerAllDialects(registry);
   mlir::registerAllExtensions(registry);
@@ -23,6 +25,10 @@ int main(int argc, char **argv) {
   mlir::asp::registerPasses();
   llvm::cl::AddExtraVersionPrinter(
       [](llvm::raw_ostream &os) { os << SPARSE_OPT_VERSION_LINE; });
+  auto [input, output] = mlir::registerAndParseCLIOptions(
+      argc, argv, "sparse-opt pass driver\n", registry);
   return mlir::asMainReturnCode(
-      mlir::MlirOptMain(argc, argv, "sparse-opt pass driver\n", registry));
+      mlir::asp::writeWhole(output, [&](llvm::StringRef path) {
+        return mlir::MlirOptMain(argc, argv, input, path, registry);
+      }));
 }

@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
+#include <csignal>
 #include <cstdio>
 #include <getopt.h>
 #include <optional>
@@ -174,6 +175,9 @@ static void run(const Options &options) {
 
 int main(int argc, char **argv) {
   try {
+    AtomicOutput::removeOnInterrupt();
+    // A write beyond the limit on file sizes then fails as on a full disk.
+    std::signal(SIGXFSZ, SIG_IGN);
     Options options = parseOptions(argc, argv);
     if (options.answer)
       std::fputs(options.answer, stdout);
@@ -183,7 +187,8 @@ int main(int argc, char **argv) {
   } catch (const std::bad_alloc &) {
     std::fputs("sparse-run: error: out of memory\n", stderr);
   } catch (const std::exception &error) {
-    std::fprintf(stderr, "sparse-run: error: %s\n", error.what());
+    std::fprintf(stderr, "sparse-run: error: %s\n",
+                 AtomicOutput::hideStaging(error.what()).c_str());
   }
   return 1;
 }

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Tool.h"
 #include "sparse-opt/Driver/Flags.h"
 #include "sparse-opt/Driver/Train.h"
 
@@ -12,6 +13,7 @@
 using namespace mlir::asp;
 
 int main(int argc, char **argv) {
+  installFailureHandlers();
   llvm::InitLLVM init(argc, argv);
   TrainOptions options;
   parseCommandLine(argc, argv, "Prunes, trains and compiles a model\n",

@@ -1,6 +1,7 @@
 add_sparse_opt_tool(sparse-translate sparse-translate.cpp
   LINK_LIBS
   SparseOptONNX
+  SparseOptTool
 )
 
 set(page ${PROJECT_BINARY_DIR}/docs/onnx-ops.md)

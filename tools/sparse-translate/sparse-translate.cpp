@@ -9,6 +9,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Tool.h"
 #include "sparse-opt/Dialect/ASP/IR/ASP.h"
 #include "sparse-opt/Target/ONNX/ONNX.h"
 #include "sparse-opt/Version.h"
@@ -18,9 +19,7 @@
 #include "mlir/InitAllDialects.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/CommandLine.h"
-#include "llvm/Support/Error.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/WithColor.h"
 
 using namespace mlir;
 namespace cl = llvm::cl;
@@ -84,6 +83,7 @@ static LogicalResult translate(MLIRContext &context, raw_ostream &os) {
 }
 
 int main(int argc, char **argv) {
+  asp::installFailureHandlers();
   llvm::InitLLVM init(argc, argv);
   registerAsmPrinterCLOptions();
   cl::HideUnrelatedOptions(category);
@@ -95,16 +95,13 @@ int main(int argc, char **argv) {
   registry.insert<asp::ASPDialect>();
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
 
-  // The library has printed its diagnostics by the time that it fails.
-  bool isReported = false;
-  llvm::Error error = llvm::writeToOutput(outputPath, [&](raw_ostream &os) {
-    isReported = failed(translate(context, os));
-    return isReported ? llvm::createStringError("") : llvm::Error::success();
-  });
-  if (!error)
-    return EXIT_SUCCESS;
-  std::string message = toString(std::move(error));
-  if (!isReported)
-    llvm::WithColor::error() << "cannot write " << message << "\n";
-  return EXIT_FAILURE;
+  return failed(asp::writeWhole(outputPath, [&](StringRef path) {
+    std::error_code error;
+    llvm::raw_fd_ostream os(path, error);
+    if (!error)
+      return translate(context, os);
+    return LogicalResult(emitError(UnknownLoc::get(&context))
+                         << "cannot write '" << outputPath
+                         << "': " << error.message());
+  }));
 }

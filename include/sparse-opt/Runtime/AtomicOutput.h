@@ -14,8 +14,7 @@ namespace sparse_opt {
 /// A file or a compiled model that appears whole or not at all. It is written
 /// beside its destination, and takes that place on `commit`. Without a commit
 /// it is removed, and whatever was at the destination stays as it was. What
-/// a killed process leaves is removed by the next folder that is written
-/// nearby.
+/// a killed process leaves is removed by the next output in the same folder.
 class AtomicOutput {
 public:
   /// A `TrainedFolder` may also replace a folder with just a checkpoint. A
@@ -39,6 +38,13 @@ public:
   /// Makes SIGINT, SIGTERM and SIGHUP remove all unfinished output before they
   /// end the process. For a `main` to call before it starts any thread.
   static void removeOnInterrupt();
+
+  /// Removes all unfinished output, and blocks other threads that would make
+  /// more. For a process that is about to end without unwinding.
+  static void abandonAll();
+
+  /// Returns `message` with each staged path spelled as its destination.
+  static std::string hideStaging(std::string message);
 
 private:
   void checkReplaceable() const;

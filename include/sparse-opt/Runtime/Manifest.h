@@ -75,6 +75,9 @@ struct Manifest {
   bool targetsGPU() const { return target != "cpu"; }
 };
 
+/// Throws an `Error` that names `input`, unless `tensor` fits it.
+void checkInput(const Manifest::Input &input, const TensorView &tensor);
+
 /// Writes the manifest into `folder`. Call it last: it records the sizes and
 /// checksums of the other files. Throws `Error` on failure.
 void writeManifest(const std::filesystem::path &folder,

@@ -99,10 +99,11 @@ static std::string readFile(const Twine &path) {
 }
 
 static FailureOr<std::string> runPtxas(Location loc, StringRef ptxas,
-                                       StringRef chip, StringRef ptx) {
-  SmallString<128> folder;
-  if (std::error_code error =
-          sys::fs::createUniqueDirectory("sparse-opt", folder))
+                                       StringRef chip, StringRef ptx,
+                                       StringRef scratchFolder) {
+  SmallString<128> prefix = scratchFolder, folder;
+  sys::path::append(prefix, "sparse-opt");
+  if (std::error_code error = sys::fs::createUniqueDirectory(prefix, folder))
     return emitError(loc) << "cannot create a temporary folder: "
                           << error.message();
   llvm::scope_exit cleanup([&] { (void)sys::fs::remove_directories(folder); });
@@ -132,7 +133,8 @@ static FailureOr<std::string> runPtxas(Location loc, StringRef ptxas,
   return cubin;
 }
 
-FailureOr<DeviceCode> asp::assembleDeviceCode(ModuleOp module) {
+FailureOr<DeviceCode> asp::assembleDeviceCode(ModuleOp module,
+                                              StringRef scratchFolder) {
   Location loc = module.getLoc();
   auto devices = module.getOps<gpu::GPUModuleOp>();
   if (!llvm::hasSingleElement(devices) || !(*devices.begin()).getTargets())
@@ -161,7 +163,7 @@ FailureOr<DeviceCode> asp::assembleDeviceCode(ModuleOp module) {
       code.kernels.push_back(function.getName().str());
   code.ptx.assign(ptx->begin(), ptx->end());
   FailureOr<std::string> cubin =
-      runPtxas(loc, *ptxas, target.getChip(), code.ptx);
+      runPtxas(loc, *ptxas, target.getChip(), code.ptx, scratchFolder);
   if (failed(cubin))
     return failure();
   code.cubin = std::move(*cubin);

@@ -12,7 +12,6 @@ add_sparse_opt_mlir_library(SparseOptTrainingDriver
   LINK_LIBS
   SparseOptDriver
   SparseOptRanks
-  SparseOptTraining
 )
 
 add_sparse_opt_library(SparseOptRanks Ranks.cpp)

@@ -18,6 +18,7 @@
 #include "Checkpoint.h"
 #include "Learner.h"
 #include "ProgressBar.h"
+#include "sparse-opt/Runtime/AtomicOutput.h"
 #include "sparse-opt/Runtime/Error.h"
 
 #include "llvm/Support/Format.h"
@@ -332,7 +333,10 @@ LogicalResult asp::train(const TrainOptions &options, raw_ostream &log,
     return trainOrThrow(options, log, diagnostics);
   } catch (const std::runtime_error &error) {
     log.flush();
-    diagnostics << "error: " << error.what() << '\n';
-    return failure();
+    diagnostics << "error: " << AtomicOutput::hideStaging(error.what()) << '\n';
+  } catch (const std::bad_alloc &) {
+    log.flush();
+    diagnostics << "error: out of memory\n";
   }
+  return failure();
 }

@@ -22,9 +22,11 @@ struct DeviceCode {
 
 /// Compiles the `gpu.module` that `--asp-lower-to-gpu` left in `module`, which
 /// does not change. `ptxas` is looked for beside the running program, on the
-/// `PATH`, in `$CUDA_HOME/bin` and in `/usr/local/cuda/bin`. A failure is
-/// reported as a diagnostic.
-FailureOr<DeviceCode> assembleDeviceCode(ModuleOp module);
+/// `PATH`, in `$CUDA_HOME/bin` and in `/usr/local/cuda/bin`. Its files pass
+/// through `scratchFolder`, an absolute path, or else the system's temporary
+/// folder. A failure is reported as a diagnostic.
+FailureOr<DeviceCode> assembleDeviceCode(ModuleOp module,
+                                         StringRef scratchFolder = "");
 
 } // namespace mlir::asp
 

@@ -1,0 +1,2 @@
+add_sparse_opt_mlir_library(SparseOptTool Tool.cpp LINK_LIBS SparseOptRuntime)
+target_include_directories(SparseOptTool INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
