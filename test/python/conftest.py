@@ -1,6 +1,7 @@
 """Puts the built tools and package within reach, and skips slow tests unless asked."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -8,9 +9,26 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("SPARSE_OPT_BUILD_DIR", ROOT / "build"))
+CACHE = dict(
+    re.findall(r"^(\w+):\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)
+)
 os.environ["PATH"] = os.pathsep.join([str(BUILD / "bin"), os.environ["PATH"]])
 os.environ["PYTHONPATH"] = str(BUILD / "python")
 sys.path.insert(0, os.environ["PYTHONPATH"])
+
+# Python can load sanitised modules only with ASan preloaded and its check for
+# leaks off. Our tools link it themselves, and it would only slow other programs.
+SANITIZED = CACHE.get("SPARSE_OPT_SANITIZE") == "ON"
+PRELOADED = {}
+if SANITIZED:
+    PRELOADED = {k: os.environ.pop(k, "") for k in ("LD_PRELOAD", "LSAN_OPTIONS")}
+
+
+@pytest.fixture
+def preloaded(monkeypatch):
+    """For a test that starts another program which loads our libraries."""
+    for name, value in PRELOADED.items():
+        monkeypatch.setenv(name, value)
 
 
 def pytest_addoption(parser):

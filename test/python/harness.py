@@ -14,9 +14,14 @@ import pytest
 from onnx import helper, numpy_helper
 from safetensors.numpy import load_file, save_file
 
+from conftest import SANITIZED
+
 needs_ptxas = pytest.mark.skipif(
     not shutil.which("ptxas") and not shutil.which("/usr/local/cuda/bin/ptxas"),
     reason="ptxas is not installed",
+)
+without_sanitizer = pytest.mark.skipif(
+    SANITIZED, reason="ASan changes how programs link and use memory"
 )
 
 
@@ -54,6 +59,14 @@ def run_model(folder, inputs, *flags):
         save_file({k: np.asarray(v, order="C") for k, v in inputs.items()}, source)
         tool("sparse-run", folder, "--input", source, "--output", result, *flags)
         return load_file(result)
+
+
+def snapshot(folder):
+    """Everything under `folder`, with the contents of files."""
+    return {
+        path.relative_to(folder): path.is_file() and path.read_bytes()
+        for path in folder.rglob("*")
+    }
 
 
 def as_port(array):

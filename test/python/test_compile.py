@@ -24,6 +24,7 @@ from harness import (
     read_layers,
     run_model,
     save_onnx,
+    snapshot,
     tool,
 )
 
@@ -62,13 +63,6 @@ def pruned(weights, names=("fc1.weight", "fc2.weight"), **pattern):
 
 def predict(folder, *flags):
     return run_model(folder, {"x": X}, *flags)["y"]
-
-
-def snapshot(folder):
-    return {
-        path.relative_to(folder): path.is_file() and path.read_bytes()
-        for path in folder.rglob("*")
-    }
 
 
 WEIGHTS = draw_weights(1)
@@ -172,12 +166,6 @@ def test_precision_rounds_only_operands(model, out, precision, dtype):
     assert result.dtype == np.float32
     assert error(result, expected) < 1e-5
     assert all(layer["sparse_kernel"] for layer in read_layers(out).values())
-
-
-def test_same_input_gives_the_same_bytes(model, compiled, out):
-    compile_model(model, out)
-    compile_model(shutil.copy(model, out.parent), out, "--prune", "2:4")
-    assert snapshot(out) == snapshot(compiled)
 
 
 def test_kept_stages_can_be_replayed(model, out, tmp_path):

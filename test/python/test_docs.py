@@ -1,5 +1,6 @@
 """Runs the examples in the README and the docs."""
 
+import os
 import re
 import shutil
 import sys
@@ -9,12 +10,16 @@ import pytest
 from onnx import helper
 from safetensors.numpy import save_file
 
-from conftest import BUILD, ROOT
+from conftest import BUILD, CACHE, ROOT
 from dev.common import TRANSFORMERS
 from harness import needs_ptxas, save_onnx, tool
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 QUICK = {"README.md", "compiling.md", "embedding.md", "python.md"}
+# The tests of the packages, the benchmark, the kit and the scanner cover these.
+NEEDS_A_CHECKOUT = re.compile(
+    r"\./dev |cmake |ninja |pip |bash tools/|build/|\.venv/|python3 kit |export PATH"
+)
 NEEDS_PYTORCH = re.compile("torch|transformers")
 
 
@@ -22,10 +27,10 @@ def read_blocks(page, languages):
     return re.findall(rf"^```(?:{languages})\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-def read_commands(page):
-    """The lines of shell blocks that start one of our tools, or load the plugin."""
-    text = "".join(read_blocks(page, "sh")).replace("\\\n", "")
-    return re.findall(r"^(?:sparse-|mlir-opt ).*", text, re.M)
+def read_script(page):
+    """The shell blocks, without the lines that install or that start `./dev`."""
+    lines = "".join(read_blocks(page, "sh")).splitlines(keepends=True)
+    return "".join(line for line in lines if not NEEDS_A_CHECKOUT.match(line))
 
 
 def pages_with(read, *arguments):
@@ -72,9 +77,13 @@ def files(tmp_path_factory):
     inputs = {"x": random.standard_normal((40, 64), np.float32)}
     for name in ("in", "input", "samples", "more-samples"):
         save_file(inputs, folder / f"{name}.safetensors")
-    save_file(
-        inputs | {"labels": random.integers(10, size=40)}, folder / "train.safetensors"
-    )
+    labelled = inputs | {"labels": random.integers(10, size=40)}
+    for name in ("train", "test"):
+        save_file(labelled, folder / f"{name}.safetensors")
+    shutil.copy(model, folder / "mlp.onnx")
+    for name, page in {"table": "gpu-tuning.md", "schedule": "training.md"}.items():
+        (block,) = read_blocks(ROOT / "docs" / page, "json")
+        (folder / f"{name}.json").write_text(block)
     return folder
 
 
@@ -86,13 +95,41 @@ def workspace(files, tmp_path, monkeypatch):
 
 
 @needs_ptxas
-@pages_with(read_commands)
-def test_commands(page, workspace):
-    tools = re.search(
-        "LLVM_DIR:PATH=(.*)/lib/cmake", (BUILD / "CMakeCache.txt").read_text()
-    )[1]
-    for command in read_commands(page):
-        tool("bash", "-o", "pipefail", "-c", f"PATH={tools}/bin:$PATH; {command}")
+@pages_with(read_script)
+def test_commands(page, workspace, monkeypatch, request):
+    if "mlir-opt " in read_script(page):
+        request.getfixturevalue("preloaded")
+    llvm = CACHE["LLVM_DIR"].split("/lib/cmake")[0]
+    monkeypatch.setenv("PATH", f"{llvm}/bin", prepend=os.pathsep)
+    for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM"):
+        monkeypatch.setenv(f"OMPI_{name}", "1")
+    monkeypatch.setenv("OMPI_MCA_rmaps_base_oversubscribe", "1")
+    # `-e` lets a failure before `&&` pass.
+    script = read_script(page).replace(" && ", "; ")
+    tool("bash", "-e", "-o", "pipefail", "-c", script)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_name_their_language_and_links_lead_somewhere(page):
+    text = page.read_text()
+    assert all(re.findall(r"^```(.*)", text, re.M)[::2])
+    prose = re.sub(r"```.*?```", "", text, flags=re.S)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            slugs = [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles]
+            assert anchor in slugs, f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize("name", ["sparse-compile", "sparse-run", "sparse-train"])
+def test_every_flag_is_documented(name):
+    pages = ("compiling.md", "runtime.md", "training.md")
+    text = "".join((ROOT / "docs" / page).read_text() for page in pages)
+    flags = set(re.findall(r"^ +(--[\w-]+)", tool(name, "--help").stdout, re.M))
+    flags -= {"--help", "--help-list", "--version"}
+    assert flags and flags <= set(re.findall(r"--[\w-]+", text))
 
 
 @pages_with(read_blocks, "python")

@@ -6,16 +6,23 @@ import shutil
 
 import numpy as np
 import pytest
+from onnx.helper import make_node
 
 import sparse_opt
-from conftest import BUILD, ROOT
-from harness import error, prune_by_magnitude, run_onnxruntime, tool
+from conftest import BUILD, CACHE, ROOT
+from harness import (
+    error,
+    prune_by_magnitude,
+    run_onnxruntime,
+    save_onnx,
+    tool,
+    without_sanitizer,
+)
 from train_harness import Problem
 
 EXAMPLES = ROOT / "docs" / "examples"
-CACHE = dict(
-    re.findall(r"^(\w+):\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)
-)
+
+pytestmark = without_sanitizer
 
 
 def build_project(source, folder, *flags, target="all"):
@@ -105,13 +112,37 @@ def test_the_runtime_runs_from_c_without_llvm(prefix, tmp_path):
     check_c_program(project / "run-model", prefix / "bin", tmp_path)
 
 
+def test_the_runtime_guide_is_a_program(prefix, tmp_path):
+    page = (ROOT / "docs/runtime.md").read_text()
+    head, body = re.search(r"```c\+\+\n(.*?)\n\n(.*?)```", page, re.S).groups()
+    ending = "return y.shape != std::vector<int64_t>{8, 3};"
+    (tmp_path / "main.cpp").write_text(f"{head}\nint main() {{ {body} {ending} }}")
+    (tmp_path / "CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.25)
+        project(Guide LANGUAGES C CXX)
+        find_package(SparseOpt REQUIRED COMPONENTS Runtime)
+        add_executable(guide main.cpp)
+        target_link_libraries(guide SparseOpt::Runtime)""")
+    build_project(tmp_path, tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    ports = {"x": ("f4", ["n", 384])}, {"y": ("f4", ["n", 3])}
+    nodes, weights = (
+        [make_node("MatMul", ["x", "w"], ["y"])],
+        {"w": np.ones((384, 3), "f4")},
+    )
+    source = save_onnx(tmp_path / "model.onnx", nodes, *ports, weights)
+    sparse_opt.compile(source, output=tmp_path / "compiled")
+    tool("env", "-C", tmp_path, "build/guide")
+
+
 @pytest.mark.long
 def test_the_driver_links_from_the_package(prefix, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.25)
         project(Trainer LANGUAGES C CXX)
         find_package(SparseOpt REQUIRED COMPONENTS Driver)
-        add_executable(trainer {ROOT}/tools/sparse-train/sparse-train.cpp)
+        add_executable(trainer {ROOT}/tools/sparse-train/sparse-train.cpp
+          {ROOT}/tools/common/Tool.cpp)
+        target_include_directories(trainer PRIVATE {ROOT}/tools/common)
         target_link_libraries(trainer SparseOpt::TrainingDriver)""")
     folder = prefix.parent / "trainer"
     build_project(tmp_path, folder, f"-DCMAKE_PREFIX_PATH={prefix}")

@@ -74,12 +74,12 @@ def find_cuda_tool(name: str) -> Path:
     raise DevError(f"{VENV} lacks {name}; remove that folder and try again")
 
 
-def install_cuda_tools() -> None:
+def install_cuda_tools(build: Path = BUILD) -> None:
     """Links NVIDIA's tools into `build/bin`, where the compiler looks first."""
     install("cuda", dependencies=False)
-    (BUILD / "bin").mkdir(parents=True, exist_ok=True)
+    (build / "bin").mkdir(parents=True, exist_ok=True)
     for name in ("ptxas", "nvdisasm"):
-        link = BUILD / "bin" / name
+        link = build / "bin" / name
         link.unlink(missing_ok=True)
         link.symlink_to(find_cuda_tool(name))
 

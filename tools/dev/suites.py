@@ -1,5 +1,6 @@
 """Runs every test suite, and adds up their results."""
 
+import os
 import re
 import tempfile
 from dataclasses import dataclass, field
@@ -8,8 +9,15 @@ from xml.etree import ElementTree
 
 from .build import DOCS_TARGET, build, configure, find_stale_docs
 from .common import BUILD, NUM_JOBS, PYTHON, VENV, capture, say, succeeds
+from .packages import install_cuda_tools
 
 LIT = VENV / "bin" / "lit"
+# A report must not pass for a refusal, which exits with 1. Short traces of
+# allocations and a short quarantine make the suite faster.
+ASAN_OPTIONS = (
+    "exitcode=86:allocator_may_return_null=1:malloc_context_size=4"
+    ":quarantine_size_mb=32"
+)
 
 
 @dataclass
@@ -45,6 +53,17 @@ class Tally:
             suite = f"{folder.name}/{program}"
             self.run(suite, "--gtest_output=xml:", folder / program, "--gtest_brief=1")
 
+    def run_suites(self, folder: Path, *flags: str, preload: str = "") -> None:
+        """Runs GoogleTest, lit and then pytest, with `flags`, on a build folder."""
+        self.run_unit_tests(folder, find_unit_tests())
+        lit = [LIT, "-sv", "--no-progress-bar", f"-j{NUM_JOBS}", folder / "test"]
+        self.run(f"{folder.name}/lit", "--xunit-xml-output=", *lit)
+        settings = [f"SPARSE_OPT_BUILD_DIR={folder}"]
+        if preload:
+            settings += [f"LD_PRELOAD={preload}", "LSAN_OPTIONS=detect_leaks=0"]
+        pytest = ["env", *settings, PYTHON, "-m", "pytest", "-q", *flags]
+        self.run(f"{folder.name}/pytest", "--junitxml=", *pytest)
+
 
 def find_unit_tests() -> list[str]:
     """Asks Ninja, since the build folder may hold programs of older commits."""
@@ -52,24 +71,28 @@ def find_unit_tests() -> list[str]:
     return sorted(re.findall(r"^(test/unit/\S+Tests): CXX_EXEC", targets, re.MULTILINE))
 
 
-def links_llvm(program: str) -> bool:
-    return "libLLVM" in capture("ninja", "-C", BUILD, "-t", "query", program)
+def run_under_asan(tally: Tally) -> None:
+    build("all", preset="asan")
+    folder = configure("asan")
+    install_cuda_tools(folder)
+    os.environ["ASAN_OPTIONS"] = ASAN_OPTIONS
+    os.environ["UBSAN_OPTIONS"] = "exitcode=86:print_stacktrace=1"
+    libraries = capture("ldd", folder / "bin" / "sparse-run")
+    # ASan looks up C++'s functions for exceptions as it starts.
+    preload = re.findall(r"=> (\S*(?:libclang_rt\.asan|libstdc\+\+)\S*)", libraries)
+    tally.run_suites(folder, preload=":".join(preload))
 
 
-def run_sanitized(tally: Tally, preset: str, programs: list[str]) -> None:
-    build(*programs, preset=preset)
-    tally.run_unit_tests(configure(preset), programs)
+def run_under_tsan(tally: Tally) -> None:
+    programs = [program for program in find_unit_tests() if "/Runtime/" in program]
+    build(*programs, preset="tsan")
+    tally.run_unit_tests(configure("tsan"), programs)
 
 
 def run_all(long: bool) -> bool:
     build("all", DOCS_TARGET)
     tally = Tally()
-    programs = find_unit_tests()
-    tally.run_unit_tests(BUILD, programs)
-    lit_flags = ["-sv", "--no-progress-bar", f"-j{NUM_JOBS}"]
-    tally.run("lit", "--xunit-xml-output=", LIT, *lit_flags, BUILD / "test")
-    pytest_flags = ["-q", "--long"] if long else ["-q"]
-    tally.run("pytest", "--junitxml=", PYTHON, "-m", "pytest", *pytest_flags)
+    tally.run_suites(BUILD, *(["--long"] if long else []))
 
     if stale := find_stale_docs():
         names = ", ".join(stale)
@@ -78,8 +101,8 @@ def run_all(long: bool) -> bool:
         tally.passed += 1
 
     if long:
-        run_sanitized(tally, "asan", [p for p in programs if not links_llvm(p)])
-        run_sanitized(tally, "tsan", [p for p in programs if "/Runtime/" in p])
+        run_under_asan(tally)
+        run_under_tsan(tally)
 
     for failure in tally.failures:
         print(f"FAILED {failure}")

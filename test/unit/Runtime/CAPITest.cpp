@@ -8,6 +8,7 @@
 #include "sparse-opt-c/Runtime.h"
 #include "sparse-opt/Version.h"
 
+#include <malloc.h>
 #include <thread>
 #include <utility>
 
@@ -81,6 +82,44 @@ TEST_F(CAPITest, IsCalledFromSeveralThreads) {
         call.checkAndRelease();
       }
     });
+}
+
+TEST_F(CAPITest, TakesNoMoreMemoryAfterManyCalls) {
+  constexpr int kMostRows = 64;
+  auto call = [&](int count) {
+    for (int i = 0; i < count && !HasFailure(); ++i) {
+      Call call(i * 7 % kMostRows);
+      ASSERT_TRUE(call.run(model));
+      call.checkAndRelease();
+    }
+  };
+  // A sanitizer's heap is not counted here, but it reports leaks itself.
+  auto getHeapBytes = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+  call(kMostRows);
+  size_t before = getHeapBytes();
+  call(100'000);
+  EXPECT_LE(getHeapBytes(), before + 1024);
+}
+
+TEST_F(CAPITest, ReportsWhatTheMachineLacks) {
+  SparseOptModelOptions options = {.entryPoint = "version"};
+  SparseOptModel *hungry = sparseOptModelLoad(folder.c_str(), &options);
+  int64_t shape[] = {0, 1LL << 55};
+  DLTensor input = {nullptr, {kDLCPU}, 2, {kDLUInt, 8, 1}, shape};
+  DLManagedTensor *output;
+  EXPECT_FALSE(sparseOptModelRun(hungry, &input, 1, &output, 1));
+  EXPECT_TRUE(
+      std::string(sparseOptGetLastError()).starts_with("out of memory"));
+  shape[1] = 1;
+  ASSERT_TRUE(sparseOptModelRun(hungry, &input, 1, &output, 1));
+  output->deleter(output);
+  sparseOptModelDestroy(hungry);
+
+  manifest.cpuFeatures = {"avx9000"};
+  compile();
+  EXPECT_EQ(sparseOptModelLoad(folder.c_str(), nullptr), nullptr);
+  EXPECT_NE(std::string(sparseOptGetLastError()).find("lacks: avx9000"),
+            std::string::npos);
 }
 
 TEST_F(CAPITest, HonoursOffsetsAndLetsOutputsOutliveTheModel) {
