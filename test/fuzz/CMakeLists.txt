@@ -5,8 +5,9 @@ function(guide_fuzzers_through folder)
     set(folder ${PROJECT_SOURCE_DIR}/lib/${folder})
     list(TRANSFORM ARGN PREPEND ${folder}/)
     file(GLOB sources ${ARGN})
-    set_property(SOURCE ${sources} DIRECTORY ${folder}
-      APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+    # Unlike -fsanitize=fuzzer-no-link, this suits the precompiled header.
+    set_property(SOURCE ${sources} DIRECTORY ${folder} APPEND PROPERTY
+      COMPILE_OPTIONS -fsanitize-coverage=inline-8bit-counters,pc-table)
   endif()
 endfunction()
 
