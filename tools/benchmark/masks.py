@@ -10,7 +10,6 @@ import subprocess
 import tempfile
 import time
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -64,11 +63,9 @@ def main() -> None:
         layer = write_layer(weight, Path(folder))
         for method in METHODS:
             ours = min(time_ours(layer, method) for _ in range(3))
-            cells = ["skipped", ""]
-            if find_spec("paddle"):
-                peer = time_paddle(weight, method)
-                cells = [f"{peer:.1f}", f"{peer / ours:.0f}x"]
-            print(ROW.format(method, f"{ours:.3f}", *cells))
+            peer = time_paddle(weight, method)
+            cells = f"{ours:.3f}", f"{peer:.1f}", f"{peer / ours:.0f}x"
+            print(ROW.format(method, *cells))
 
 
 if __name__ == "__main__":

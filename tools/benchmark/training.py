@@ -1,14 +1,10 @@
-"""Times AdamW steps under 2-D 2:4 masks beside PyTorch and Paddle ASP.
-
-A peer that is not installed in .venv is reported as skipped.
-"""
+"""Times AdamW steps under 2-D 2:4 masks beside PyTorch and Paddle ASP."""
 
 import argparse
 import re
 import sys
 import tempfile
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -114,9 +110,6 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> None:
     # At a rate of zero, the checkpoint holds the first weights and their masks.
     execute([*tool, *PRUNE, "--lr=0", "--optimizer=sgd"])
     for peer in task.peers:
-        if not find_spec(peer):
-            print(ROW.format(name, peer, "skipped", "", "", ""))
-            continue
         result = train([*PEER, peer, output / "checkpoint.safetensors", *shared, rate])
         if not abs(ours.loss / result.loss - 1) <= TOLERANCE:
             sys.exit(f"wrong result: the loss is {ours.loss}, {peer}'s {result.loss}")
