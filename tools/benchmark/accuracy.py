@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import os
 import resource
 import shutil
@@ -99,15 +98,10 @@ class Study:
         return self.compile(kind, "--quantize", kind, *rules, *self.calibration_flags)
 
     def distill(self) -> Cost:
-        self.make("admm")
-        wanted = self.options.distill_samples or self.task.distilled
-        samples = self.task.draw_training(wanted)
-        epochs = math.ceil(wanted / len(next(iter(samples.values()))))
-        data = self.save("training", samples)
-        del samples
-        command: list[str | Path] = ["sparse-train", self.folder / "admm/pruned.onnx"]
-        command += ["--prune=2:4", "--loss=distill", "--teacher", self.model]
-        command += [*self.task.flags, "--data", data, f"--epochs={epochs}"]
+        count = self.options.distill_samples or self.task.distilled
+        data = self.save("training", self.task.draw_training(count))
+        command: list[str | Path] = ["sparse-train", self.model, "--prune=2:4"]
+        command += ["--loss=distill", *self.task.flags, "--data", data]
         command += ["-o", self.folder / "distilled"]
         cost = measure(command)[1]
         data.unlink()

@@ -38,8 +38,7 @@ class Task(ABC):
     def draw_calibration(self, split: Split, count: int) -> Tensors: ...
 
     @abstractmethod
-    def draw_training(self, count: int) -> Tensors:
-        """May give fewer."""
+    def draw_training(self, count: int) -> Tensors: ...
 
     @abstractmethod
     def draw_batches(self, split: Split, count: int) -> Iterator[Tensors]: ...
@@ -118,8 +117,6 @@ class Language(TextTask):
 class Classification(Task):
     metric = "agreement"
     size = 160
-    # More than this many crops are too large a file, so they are repeated.
-    most_crops = 4000
 
     def prepare_model(self, folder: Path) -> Path:
         """Fixes the size of the images."""
@@ -136,7 +133,7 @@ class Classification(Task):
         return self.draw(split, count, seed=0)
 
     def draw_training(self, count: int) -> Tensors:
-        return self.draw("training", min(count, self.most_crops), seed=1)
+        return {"pixel_values": corpora.draw_collages("training", count, self.size)}
 
     def draw_batches(self, split: Split, count: int) -> Iterator[Tensors]:
         crops = self.draw(split, count, seed=2)["pixel_values"]
@@ -158,9 +155,9 @@ class LongEmbedding(Embedding):
 TASKS: dict[str, Task] = {
     task.name: task
     for task in (
-        Embedding("minilm", distilled=12000),
+        Embedding("minilm", distilled=4000),
         Language("distilgpt2", distilled=2000),
-        Classification("resnet18", distilled=4000),
+        Classification("resnet18", distilled=5000),
         LongEmbedding("bert-base", distilled=2000),
     )
 }

@@ -1,13 +1,15 @@
 """Public texts and photographs from Debian packages, in splits that share nothing."""
 
+import itertools
 import sys
 import zlib
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
@@ -15,6 +17,7 @@ from .runners import Tensors
 
 # Calibration and distillation take from `training`. Settings are chosen on `tuning`.
 Split = Literal["training", "tuning", "test"]
+Pixels = NDArray[np.float32]
 
 FORTUNES = Path("/usr/share/games/fortunes")
 WORDNET = Path("/usr/share/wordnet")
@@ -93,8 +96,7 @@ def pad(rows: list[list[int]]) -> Tensors:
     return {"input_ids": ids, "attention_mask": mask}
 
 
-def draw_crops(split: Split, count: int, size: int, seed: int) -> NDArray[np.float32]:
-    """Squares from the photographs of a split, as an ImageNet model takes them."""
+def read_photographs(split: Split, largest: int) -> list[Any]:
     from PIL import Image
 
     paths = [OPENCV / d / n for d, names in PHOTOGRAPHS.items() for n in names.split()]
@@ -104,17 +106,67 @@ def draw_crops(split: Split, count: int, size: int, seed: int) -> NDArray[np.flo
         if get_split(number) == split
     ]
     for photograph in photographs:
-        photograph.thumbnail((4 * size, 4 * size))
+        photograph.thumbnail((largest, largest))
+    return photographs
+
+
+def crop(photograph: Any, share: float, size: int, random: Generator) -> Pixels:
+    """A square with that share of the shorter side, mirrored half of the time."""
+    from PIL import Image
+
+    side = min(photograph.size) * share
+    x, y = (random.uniform(0, extent - side) for extent in photograph.size)
+    box = (x, y, x + side, y + side)
+    square = photograph.resize((size, size), Image.Resampling.BILINEAR, box)
+    pixels = np.asarray(square, np.float32)[:, :: random.choice([1, -1])]
+    return pixels.transpose(2, 0, 1) / 255
+
+
+def normalize(images: Pixels) -> Pixels:
+    """In place, as an ImageNet model takes them."""
+    images -= np.array(IMAGENET_MEAN, np.float32)[:, None, None]
+    images /= np.array(IMAGENET_DEVIATION, np.float32)[:, None, None]
+    return images
+
+
+def draw_crops(split: Split, count: int, size: int, seed: int) -> Pixels:
+    """Squares from the photographs of a split."""
+    photographs = itertools.cycle(read_photographs(split, 4 * size))
     random = np.random.default_rng(seed)
     crops = np.empty((count, 3, size, size), np.float32)
-    moments = np.array([IMAGENET_MEAN, IMAGENET_DEVIATION], np.float32)
-    mean, deviation = moments[..., None, None]
-    for index in range(count):
-        photograph = photographs[index % len(photographs)]
-        side = min(photograph.size) * random.uniform(0.3, 1)
-        x, y = (random.uniform(0, extent - side) for extent in photograph.size)
-        box = (x, y, x + side, y + side)
-        crop = photograph.resize((size, size), Image.Resampling.BILINEAR, box)
-        pixels = np.asarray(crop, np.float32)[:, :: random.choice([1, -1])]
-        crops[index] = (pixels.transpose(2, 0, 1) / 255 - mean) / deviation
-    return crops
+    for image in crops:
+        image[:] = crop(next(photographs), random.uniform(0.3, 1), size, random)
+    return normalize(crops)
+
+
+def distort(pixels: Pixels, random: Generator) -> Pixels:
+    """Changes the orientation, hue, saturation, brightness and contrast."""
+    if random.random() < 0.5:
+        pixels = np.rot90(pixels, int(random.integers(4)), axes=(1, 2))
+    if random.random() < 0.5:
+        pixels = pixels[random.permutation(3)]
+    grey, mean = pixels.mean(axis=0), pixels.mean()
+    pixels = grey + (pixels - grey) * random.uniform(0.5, 1.8)
+    pixels = mean + (pixels - mean) * random.uniform(0.7, 1.5)
+    return np.asarray(np.clip(pixels + random.uniform(-0.15, 0.15), 0, 1), np.float32)
+
+
+def draw_collages(split: Split, count: int, size: int) -> Pixels:
+    """Distorted crops, half of them with an oval of another one pasted in. The few
+    photographs alone are too alike to train on."""
+    photographs = read_photographs(split, 4 * size)
+    random = np.random.default_rng(1)
+
+    def draw() -> Pixels:
+        photograph = photographs[random.integers(len(photographs))]
+        return distort(crop(photograph, 0.15 ** random.random(), size, random), random)
+
+    y, x = np.indices((size, size)) / size
+    collages = np.empty((count, 3, size, size), np.float32)
+    for image in collages:
+        image[:] = draw()
+        if random.random() < 0.5:
+            centre, radii = random.uniform(0.25, 0.75, 2), random.uniform(0.2, 0.5, 2)
+            distance = np.hypot((x - centre[0]) / radii[0], (y - centre[1]) / radii[1])
+            np.copyto(image, draw(), where=distance < 1)
+    return normalize(collages)
