@@ -344,7 +344,7 @@ def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
 def test_distillation_starts_from_the_calibrated_model(tmp_path):
     data, unseen = {"x": correlated(4000, 32)}, {"x": correlated(500, 32)}
     case = Case(tmp_path, make_mlp(), data)
-    start = case.prune("--calibration-samples=128")
+    start = case.prune("--calibration-samples=512")
     before = rms_error(*case.compare(unseen))
 
     common = ["--prune=2:4", "--loss=distill", "--threads=1", "-o", case.out]
@@ -365,6 +365,37 @@ def test_distillation_starts_from_the_calibrated_model(tmp_path):
     # An exported model goes the same way, given its teacher.
     tool("sparse-train", case.exported, *common, "--teacher", case.source)
     assert rms_error(*case.compare(unseen)) == pytest.approx(after, rel=1e-3)
+
+
+def test_recovery_suits_layers_of_very_different_sizes(tmp_path):
+    """As folding a batch norm leaves them."""
+    g = Graph()
+    small = g.MatMul(g.input("x", ("batch", 32)), g.weight("w1", normal(32, 16) / 3e3))
+    g.output(g.MatMul(g.Relu(small), g.weight("w2", normal(16, 200) * 100)))
+    case = Case(tmp_path, g, {"x": correlated(4000, 32)})
+    unseen = {"x": correlated(500, 32)}
+    case.prune("--calibration-samples=512")
+    before = rms_error(*case.compare(unseen))
+    flags = ["--prune=2:4", "--loss=distill", "--data", tmp_path / "data0"]
+    tool("sparse-train", case.source, *flags, "-o", case.out)
+    assert rms_error(*case.compare(unseen)) < before
+
+
+def test_resuming_keeps_the_masks_when_calibration_finds_others(tmp_path):
+    """As on another processor, or in another release."""
+    case = Case(tmp_path, make_mlp(), {"x": correlated(600, 32)})
+    command = ["sparse-train", case.source, "--loss=distill", "-o", case.out]
+    command += ["--data", tmp_path / "data0"]
+    tool(*command, "--prune=2:4", "--calibration-samples=16")
+    first = load_file(case.out / "checkpoint.safetensors")
+    before = rms_error(*case.compare(unseen := {"x": correlated(500, 32)}))
+    command += ["--resume", "--epochs=2"]
+    assert "has another pattern" in failure(*command, "--prune=1:4")
+    assert "resuming" in tool(*command, "--prune=2:4").stdout
+    second = load_file(case.out / "checkpoint.safetensors")
+    for name in ("w1", "w2", "w3"):
+        assert ((second[name] != 0) == first[f"{name}.asp_mask"]).all()
+    assert rms_error(*case.compare(unseen)) < before
 
 
 @pytest.mark.parametrize(

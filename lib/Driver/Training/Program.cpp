@@ -74,6 +74,56 @@ static void writeConstants(ModuleOp module, const fs::path &path) {
   sparse_opt::writeSafetensors(path, tensors);
 }
 
+/// A parameter that `checkpoint` has no value for, or null.
+static ParamOp findMisfit(ModuleOp module,
+                          const sparse_opt::SafetensorsFile &checkpoint) {
+  for (ParamOp param : module.getOps<ParamOp>()) {
+    auto found =
+        checkpoint.getTensors().find(std::string_view(param.getSymName()));
+    if (found == checkpoint.getTensors().end() ||
+        found->second.getByteSize() != getStorageBytes(param.getTensorType()))
+      return param;
+  }
+  return nullptr;
+}
+
+static void loadParams(ModuleOp module,
+                       const sparse_opt::SafetensorsFile &checkpoint) {
+  for (ParamOp param : module.getOps<ParamOp>()) {
+    if (isa<WeightEncodingAttr>(param.getValue()))
+      continue;
+    const sparse_opt::TensorView &tensor =
+        checkpoint.getTensors().at(param.getSymName().str());
+    param.setValueAttr(createBlob(param.getTensorType(), param.getSymName(),
+                                  [&](MutableArrayRef<char> bytes) {
+                                    std::copy_n(
+                                        static_cast<const char *>(tensor.data),
+                                        bytes.size(), bytes.begin());
+                                  }));
+    checkpoint.evict(tensor);
+  }
+}
+
+/// Calibration rounds differently by processor and by release, so a resumed run
+/// takes the masks and the order of channels that it started with. A checkpoint
+/// that does not fit is refused when it is restored.
+static void restoreCalibration(ModuleOp module, const TrainOptions &options) {
+  std::optional<sparse_opt::SafetensorsFile> checkpoint = openResumed(options);
+  if (!checkpoint || findMisfit(module, *checkpoint))
+    return;
+  loadParams(module, *checkpoint);
+  SymbolTableCollection symbols;
+  for (Weight &weight : collectWeights(module, symbols)) {
+    SmallVector<char> storage;
+    if (weight.isSparse() && !weight.products.empty() &&
+        !weight.hasPattern(getBytes(weight.param.getValue(), storage),
+                           weight.param.getPatternAttr()))
+      throw Error("cannot resume: the checkpoint's '",
+                  weight.param.getSymName().str(),
+                  "' has another pattern; use the same model and flags");
+  }
+}
+
 /// The model's warnings have been shown once, so this speaks only of a failure.
 static FailureOr<Report> compileAgain(const CompileOptions &options,
                                       llvm::raw_ostream &diagnostics,
@@ -134,6 +184,8 @@ asp::compileForTraining(const TrainOptions &options, bool split,
       student, diagnostics,
       [&](ModuleOp module, StageRunner &stages, const fs::path &folder) {
         recovery = Recovery::plan(module, options, student);
+        if (student.prune && isCalibratedMethod(getPruningMethod(student)))
+          restoreCalibration(module, options);
         if (failed(stages.run("training", [&](OpPassManager &manager) {
               buildTraining(manager, options, recovery, split);
             })))
@@ -194,25 +246,11 @@ FailureOr<Report> asp::compileTrained(const CompileOptions &options,
             })))
           return failure();
         sparse_opt::SafetensorsFile file(checkpoint);
-        for (ParamOp param : module.getOps<ParamOp>()) {
-          auto found =
-              file.getTensors().find(std::string_view(param.getSymName()));
-          if (found == file.getTensors().end() ||
-              found->second.getByteSize() !=
-                  getStorageBytes(param.getTensorType()))
-            return emitError(param.getLoc())
-                   << "the model's '" << param.getSymName()
-                   << "' has changed during training";
-          if (isa<WeightEncodingAttr>(param.getValue()))
-            continue;
-          param.setValueAttr(createBlob(
-              param.getTensorType(), param.getSymName(),
-              [&](MutableArrayRef<char> bytes) {
-                std::copy_n(static_cast<const char *>(found->second.data),
-                            bytes.size(), bytes.begin());
-              }));
-          file.evict(found->second);
-        }
+        if (ParamOp param = findMisfit(module, file))
+          return emitError(param.getLoc())
+                 << "the model's '" << param.getSymName()
+                 << "' has changed during training";
+        loadParams(module, file);
         recordMethods(module, start);
         std::error_code cannotLink;
         fs::create_hard_link(checkpoint, folder / sparse_opt::kCheckpointFile,

@@ -9,25 +9,30 @@
 #include "../Layerwise/Calibrator.h"
 #include "sparse-opt/Codegen/Common/Program.h"
 #include "sparse-opt/Dialect/ASP/IR/Blobs.h"
+#include "sparse-opt/Dialect/ASP/Transforms/Training/Passes.h"
 
 #include "llvm/Support/Regex.h"
 
 using namespace mlir;
 using namespace mlir::asp;
 
-/// Adam moves each entry by about the rate, whatever its gradient. This is the
-/// highest rate, as a share of the size of the kept entries.
-static constexpr double kRelativeRate = 0.003;
-static constexpr int kCalibrationSamples = 128;
+static constexpr int kCalibrationSamples = 512;
 
-/// Whether the run goes on from a checkpoint whose masks were not calibrated.
-static bool resumesPlainRun(const TrainOptions &options) {
+std::optional<sparse_opt::SafetensorsFile>
+asp::openResumed(const TrainOptions &options) {
   std::filesystem::path path =
       std::filesystem::path(options.compile.outputFolder) /
       sparse_opt::kCheckpointFile;
-  return options.resume && exists(path) &&
-         !sparse_opt::SafetensorsFile(path).getTensors().contains(
-             std::string("asp.") + Recovery::kSetting);
+  if (!options.resume || !exists(path))
+    return std::nullopt;
+  return sparse_opt::SafetensorsFile(path);
+}
+
+/// Whether the run goes on from a checkpoint whose masks were not calibrated.
+static bool resumesPlainRun(const TrainOptions &options) {
+  std::optional<sparse_opt::SafetensorsFile> file = openResumed(options);
+  return file &&
+         !file->getTensors().contains(std::string("asp.") + Recovery::kSetting);
 }
 
 CompileOptions asp::getStudentOptions(const TrainOptions &options) {
@@ -38,6 +43,7 @@ CompileOptions asp::getStudentOptions(const TrainOptions &options) {
     student.calibrationSamples.reset();
     return student;
   }
+
   bool wantsStatistics =
       student.method ? isCalibratedMethod(*student.method)
                      : options.loss == "distill" && !options.teacher &&
@@ -50,13 +56,19 @@ CompileOptions asp::getStudentOptions(const TrainOptions &options) {
   return student;
 }
 
+/// Whether the first output has a row for each token. One row for each sample
+/// teaches much less in a step.
+static bool givesTokens(func::FuncOp function) {
+  Signature signature = *getSignature(function);
+  return !signature.outputs.empty() &&
+         signature.outputs.front().type.getRank() > 2;
+}
+
 /// Whether the first output is called logits, or comes from a layer that widens
-/// to as many features as a vocabulary or a large set of classes has.
+/// to as many features as a vocabulary has.
 static bool givesLogits(func::FuncOp function) {
   constexpr int64_t kManyClasses = 1000;
   Signature signature = *getSignature(function);
-  if (signature.outputs.empty() || signature.outputs.front().type.getRank() < 2)
-    return false;
   int64_t numClasses = signature.outputs.front().type.getShape().back();
   if (signature.outputs.front().name == "logits")
     return numClasses > 1;
@@ -76,14 +88,61 @@ static bool givesLogits(func::FuncOp function) {
              });
 }
 
-/// The root mean square of the entries that are not zero; zero without any.
-static double measureKept(ParamOp param) {
+/// Adam moves each entry by about the rate, whatever its gradient, and the
+/// moves along a row add up. So a weight can bear a rate in proportion to the
+/// size of its kept entries, over the root of the length of its rows.
+static double measureScale(const Weight &weight) {
   double squares = 0, count = 0;
-  for (double value : getFloats(param.getValue())) {
+  for (double value : getFloats(ParamOp(weight.param).getValue())) {
     squares += value * value;
     count += value != 0;
   }
-  return count == 0 ? 0 : std::sqrt(squares / count);
+  if (count == 0)
+    return 0;
+  RankedTensorType type = ParamOp(weight.param).getTensorType();
+  std::optional<size_t> axis = getFeatureAxis(weight.products.front());
+  int64_t length = type.getNumElements() / (axis ? type.getDimSize(*axis) : 1);
+  return std::sqrt(squares / count / static_cast<double>(length));
+}
+
+/// Gives each pruned weight its own multiple of the rate, and returns the
+/// scale that has a multiple of one.
+static double setRateFactors(ModuleOp module) {
+  SymbolTableCollection symbols;
+  SmallVector<std::pair<ParamOp, double>> scales;
+  double logSum = 0, count = 0;
+  for (Weight &weight : collectWeights(module, symbols)) {
+    RankedTensorType type = weight.param.getTensorType();
+    if (!weight.isSparse() || weight.products.empty() ||
+        !isa<FloatType>(type.getElementType()))
+      continue;
+    if (double scale = measureScale(weight); scale > 0) {
+      scales.emplace_back(weight.param, scale);
+      logSum += static_cast<double>(type.getNumElements()) * std::log(scale);
+      count += static_cast<double>(type.getNumElements());
+    }
+  }
+  if (scales.empty())
+    return 0;
+  double typical = std::exp(logSum / count);
+  for (auto [param, scale] : scales)
+    param->setAttr(kRateFactorAttr, Builder(module).getF32FloatAttr(
+                                        static_cast<float>(scale / typical)));
+  return typical;
+}
+
+/// Globs for the matrices that pruning has left alone.
+static std::vector<std::string> listDenseMatrices(ModuleOp module) {
+  std::vector<std::string> globs;
+  for (ParamOp param : module.getOps<ParamOp>()) {
+    RankedTensorType type = param.getTensorType();
+    auto numAxes =
+        llvm::count_if(type.getShape(), [](int64_t size) { return size > 1; });
+    if (isa<FloatType>(type.getElementType()) && numAxes > 1 &&
+        !Weight{param}.isSparse())
+      globs.push_back(llvm::Regex::escape(param.getSymName()));
+  }
+  return globs;
 }
 
 std::optional<Recovery> Recovery::plan(ModuleOp module,
@@ -93,28 +152,17 @@ std::optional<Recovery> Recovery::plan(ModuleOp module,
       !(options.teacher || isCalibratedMethod(getPruningMethod(student))))
     return std::nullopt;
 
-  Recovery recovery = {.temperature = options.temperature.value_or(
-                           givesLogits(findSampledEntryPoint(module)) ? 1 : 0),
-                       .freeze = options.freeze};
-  double logSum = 0, count = 0;
-  for (ParamOp param : module.getOps<ParamOp>()) {
-    RankedTensorType type = param.getTensorType();
-    if (!isa<FloatType>(type.getElementType()))
-      continue;
-    auto numAxes =
-        llvm::count_if(type.getShape(), [](int64_t size) { return size > 1; });
-    if (!Weight{param}.isSparse()) {
-      if (numAxes > 1 && options.freeze.empty())
-        recovery.freeze.push_back(llvm::Regex::escape(param.getSymName()));
-    } else if (double size = measureKept(param); size > 0) {
-      auto numElements = static_cast<double>(type.getNumElements());
-      logSum += numElements * std::log(size);
-      count += numElements;
-    }
-  }
-  recovery.peakRate = options.learningRate.value_or(
-      count == 0 ? 0 : kRelativeRate * std::exp(logSum / count));
-  return recovery;
+  constexpr double kRateForTokens = 0.1, kRateForSamples = 0.01;
+  func::FuncOp function = findSampledEntryPoint(module);
+  bool hasTokens = givesTokens(function);
+  double rate = hasTokens ? kRateForTokens : kRateForSamples;
+  return Recovery{.peakRate = options.learningRate
+                                  ? *options.learningRate
+                                  : rate * setRateFactors(module),
+                  .temperature = options.temperature.value_or(
+                      hasTokens && givesLogits(function) ? 1 : 0),
+                  .freeze = options.freeze.empty() ? listDenseMatrices(module)
+                                                   : options.freeze};
 }
 
 double Recovery::getRate(int64_t step, int64_t numSteps) const {

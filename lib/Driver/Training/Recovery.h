@@ -14,6 +14,7 @@
 #define SPARSE_OPT_LIB_DRIVER_TRAINING_RECOVERY_H
 
 #include "sparse-opt/Driver/Train.h"
+#include "sparse-opt/Runtime/Safetensors.h"
 
 namespace mlir::asp {
 
@@ -22,6 +23,10 @@ namespace mlir::asp {
 /// otherwise.
 CompileOptions getStudentOptions(const TrainOptions &options);
 
+/// The checkpoint that the run goes on from, if any.
+std::optional<sparse_opt::SafetensorsFile>
+openResumed(const TrainOptions &options);
+
 /// The settings of such a run: the user's, or else ones that suit the model.
 struct Recovery {
   static constexpr int kBatchSize = 16;
@@ -29,7 +34,8 @@ struct Recovery {
   static constexpr char kSetting[] = "recovery";
 
   /// Nothing unless `options` distil a model that was calibrated, here or
-  /// earlier. `module` is that model, pruned.
+  /// earlier. `module` is that model, pruned; its weights get their factors
+  /// of the rate.
   static std::optional<Recovery> plan(ModuleOp module,
                                       const TrainOptions &options,
                                       const CompileOptions &student);

@@ -72,7 +72,7 @@ private:
   Operation *createOptimizer(ImplicitLocOpBuilder &builder, ValueRange operands,
                              const StepValues &shared, double decay);
   void update(ImplicitLocOpBuilder &builder, const Trained &trained,
-              const StepValues &shared, double decay);
+              StepValues shared, double decay);
   /// Starts an error that does not print the whole module.
   InFlightDiagnostic emitError() {
     return mlir::emitError(getOperation().getLoc());
@@ -212,8 +212,8 @@ Operation *AppendOptimizerPass::createOptimizer(ImplicitLocOpBuilder &builder,
 }
 
 void AppendOptimizerPass::update(ImplicitLocOpBuilder &builder,
-                                 const Trained &trained,
-                                 const StepValues &shared, double decay) {
+                                 const Trained &trained, StepValues shared,
+                                 double decay) {
   ParamOp param = trained.param;
   param.setIsMutable(true);
   OpBuilder declarations(&getContext());
@@ -231,6 +231,13 @@ void AppendOptimizerPass::update(ImplicitLocOpBuilder &builder,
 
   builder.setLoc(param.getLoc());
   builder.setInsertionPoint(trained.position);
+  if (auto factor = param->getAttrOfType<FloatAttr>(kRateFactorAttr))
+    shared.rate = arith::MulFOp::create(
+        builder, shared.rate,
+        arith::ConstantOp::create(
+            builder, DenseElementsAttr::get(
+                         cast<ShapedType>(shared.rate.getType()),
+                         static_cast<float>(factor.getValueAsDouble()))));
   auto operands = llvm::map_to_vector(targets, [&](ParamOp target) -> Value {
     return ReadOp::create(builder, target);
   });

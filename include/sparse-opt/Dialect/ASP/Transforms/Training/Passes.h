@@ -24,6 +24,8 @@ constexpr StringLiteral kStepParam = "asp.step";
 constexpr StringLiteral kGradientOfAttr = "asp.gradient_of";
 /// On a master copy or on optimizer state: the mask of its weight.
 constexpr StringLiteral kMaskAttr = "asp.mask";
+/// On a parameter: an `f32` that multiplies its learning rate.
+constexpr StringLiteral kRateFactorAttr = "asp.rate_factor";
 
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION

@@ -89,7 +89,8 @@ def AppendOptimizerPass : Pass<"asp-append-optimizer", "::mlir::ModuleOp"> {
     | `W.mean`, `W.mean_square` | The state of `adam` and `adamw` |
     | `W.master` | If `W` is narrower than `f32`: the `f32` copy that is updated, and rounded to give `W` |
 
-    Run `--asp-insert-masks` next, or pruned weights grow back.
+    A parameter with `asp.rate_factor = 0.5 : f32` learns at that multiple of the
+    rate. Run `--asp-insert-masks` next, or pruned weights grow back.
   }];
   let options = [
     Option<"optimizer", "optimizer", "std::string", [{"sgd"}],
