@@ -11,6 +11,7 @@
 #include "sparse-opt/Runtime/Error.h"
 #include "sparse-opt/Runtime/Interface.h"
 
+#include <algorithm>
 #include <iomanip>
 #include <nlohmann/json.hpp>
 
@@ -146,6 +147,13 @@ void sparse_opt::writeManifest(const fs::path &folder,
   file.close();
 }
 
+/// The library would convert these to integers, even where they do not fit.
+static bool holdsFloat(const json &value) {
+  if (value.is_structured())
+    return std::any_of(value.begin(), value.end(), holdsFloat);
+  return value.is_number_float();
+}
+
 static json parseManifest(const fs::path &path) {
   File file(path);
   std::string_view text;
@@ -168,14 +176,17 @@ Manifest sparse_opt::readManifest(const fs::path &folder) {
   fs::path path = folder / kManifestFile;
   try {
     json root = parseManifest(path);
-    auto version = root.at("formatVersion").get<int64_t>();
-    if (version < 1 || version > Manifest::kFormatVersion)
+    const json &version = root.at("formatVersion");
+    if (!version.is_number_integer() || version < 1 ||
+        version > Manifest::kFormatVersion)
       throw Error(folder, " has format version ", version,
                   ", but this runtime reads versions 1 to ",
                   Manifest::kFormatVersion,
                   "; update it, or compile the model again");
     if (getChecksum(root) != root.at("checksum").get<std::string>())
       throw Error(path, " is damaged: its checksum does not match");
+    if (holdsFloat(root))
+      throw Error(path, " is damaged: it has a number that is no integer");
 
     auto manifest = root.get<Manifest>();
     for (const char *name : getFileNames(manifest))

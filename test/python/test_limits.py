@@ -435,6 +435,11 @@ def test_manifest_and_weights_must_fit_the_code(tmp_path):
         assert cause in failure(*command)
         write_manifest(folder, original)
 
+    for version, size in (1e300, 0), (2, 1e300):
+        files = {"model.so": {"size": size}}
+        write_manifest(folder, original | {"formatVersion": version, "files": files})
+        assert re.search("format version 1e|no integer", failure(*command))
+
     # The manifest's list of files is never a list of paths to open.
     write_manifest(folder, original | {"files": original["files"] | {"../absent": {}}})
     tool(*command)
