@@ -48,45 +48,45 @@ def test_functions(tmp_path):
     )
 
 
+BRANCHES_AND_LOOPS = """
+g (float[n, 3] x) => (float[n, 3] known, float[n, 3] open, float[n, 3] power,
+                      float[3, n, 3] steps, float[n, 3] grown)
+  <int64 zero = {0}, int64 one = {1}, int64 three = {3}, float limit = {6}> {
+  shape = Shape (x)
+  width = Gather (shape, one)
+  fits = Equal (width, three)
+  known = If (fits) <
+    then_branch = a () => (float[n, 3] r) { r = Neg (x) },
+    else_branch = b () => (float[n, 3] r) { r = MatMul (x, x) }>
+
+  sum = ReduceSum <keepdims = 0> (x)
+  small = Less (sum, limit)
+  open = If (small) <
+    then_branch = c () => (float[n, 3] r) { r = Exp (x) },
+    else_branch = d () => (float[n, 3] r) { r = Mul (x, x) }>
+
+  power, steps = Loop (width, fits, x) <
+    body = e (int64 i, bool go, float[n, 3] v)
+        => (bool more, float[n, 3] next, float[n, 3] step) {
+      w = Constant <value = float[3, 3] {1, 2, 0, -1, 0, 1, 3, 1, -2}> ()
+      next = MatMul (v, w)
+      count = CastLike (i, v)
+      step = Add (v, count)
+      more = Identity (go)
+    }>
+
+  grown = Loop (three, small, x) <
+    body = f (int64 i, bool go, float[n, 3] v)
+        => (bool more, float[n, 3] next) {
+      next = Add (v, v)
+      total = ReduceSum <keepdims = 0> (next)
+      more = Less (total, limit)
+    }>
+}"""
+
+
 def test_branches_and_loops(tmp_path):
-    check(
-        tmp_path,
-        """
-        g (float[n, 3] x) => (float[n, 3] known, float[n, 3] open, float[n, 3] power,
-                              float[3, n, 3] steps, float[n, 3] grown)
-          <int64 zero = {0}, int64 one = {1}, int64 three = {3}, float limit = {6}> {
-          shape = Shape (x)
-          width = Gather (shape, one)
-          fits = Equal (width, three)
-          known = If (fits) <
-            then_branch = a () => (float[n, 3] r) { r = Neg (x) },
-            else_branch = b () => (float[n, 3] r) { r = MatMul (x, x) }>
-
-          sum = ReduceSum <keepdims = 0> (x)
-          small = Less (sum, limit)
-          open = If (small) <
-            then_branch = c () => (float[n, 3] r) { r = Exp (x) },
-            else_branch = d () => (float[n, 3] r) { r = Mul (x, x) }>
-
-          power, steps = Loop (width, fits, x) <
-            body = e (int64 i, bool go, float[n, 3] v)
-                => (bool more, float[n, 3] next, float[n, 3] step) {
-              w = Constant <value = float[3, 3] {1, 2, 0, -1, 0, 1, 3, 1, -2}> ()
-              next = MatMul (v, w)
-              count = CastLike (i, v)
-              step = Add (v, count)
-              more = Identity (go)
-            }>
-
-          grown = Loop (three, small, x) <
-            body = f (int64 i, bool go, float[n, 3] v)
-                => (bool more, float[n, 3] next) {
-              next = Add (v, v)
-              total = ReduceSum <keepdims = 0> (next)
-              more = Less (total, limit)
-            }>
-        }""",
-    )
+    check(tmp_path, BRANCHES_AND_LOOPS)
 
 
 BODY = "<body = b (int64 i, bool c, float[2] v) => (bool c, float[2] v) {}>"

@@ -7,6 +7,7 @@ from pathlib import Path
 from . import packages
 from .build import build, refresh_docs
 from .common import BUILD, DevError, run
+from .fuzz import TARGETS, fuzz
 from .lint import lint
 from .programs import PROGRAMS
 from .suites import run_all
@@ -22,6 +23,11 @@ def make_parser() -> argparse.ArgumentParser:
     test.add_argument("--long", action="store_true", help="add slow checks")
     check = add("lint", help="check format, style and types")
     check.add_argument("paths", nargs="*", type=Path, metavar="FILE")
+    fuzzing = add("fuzz", help="run the fuzzers under ASan and UBSan")
+    fuzzing.add_argument("targets", nargs="*", metavar="TARGET", help=" ".join(TARGETS))
+    fuzzing.add_argument(
+        "--minutes", type=float, default=20, help="processor time for each (20)"
+    )
     add("deb", help="build the Debian package into build")
     add("docs", help="regenerate docs/reference")
     for name, program in PROGRAMS.items():
@@ -52,6 +58,11 @@ def main() -> bool:
             return run_all(options.long)
         case "lint":
             return lint(options.paths)
+        case "fuzz":
+            packages.install("models", "test")
+            targets = options.targets or TARGETS
+            failed = [name for name in targets if not fuzz(name, options.minutes)]
+            return not failed
         case "deb":
             packages.install_system("dpkg-dev", "file")
             build("tools/all", "lib/all")

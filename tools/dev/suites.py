@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 from .build import DOCS_TARGET, build, configure, find_stale_docs
 from .common import BUILD, NUM_JOBS, PYTHON, VENV, capture, say, succeeds
+from .fuzz import TARGETS, fuzz
 from .packages import install_cuda_tools
 
 LIT = VENV / "bin" / "lit"
@@ -103,6 +104,12 @@ def run_all(long: bool) -> bool:
     if long:
         run_under_asan(tally)
         run_under_tsan(tally)
+
+    for target in TARGETS if long else ():
+        if fuzz(target, minutes=0.5):
+            tally.passed += 1
+        else:
+            tally.failures.append(f"the {target} fuzzer")
 
     for failure in tally.failures:
         print(f"FAILED {failure}")
