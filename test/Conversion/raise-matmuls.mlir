@@ -125,3 +125,39 @@ func.func @other_use() -> !T {
 }
 
 {-# dialect_resources: {builtin: {tied: "0x040000000000803F"}} #-}
+
+// -----
+
+!T = tensor<4x4xf32>
+#each = affine_map<(i, j) -> (i, j)>
+#traits = {indexing_maps = [#each, #each], iterator_types = ["parallel", "parallel"]}
+
+// A factor is no weight if its payload also reads an activation, whether from
+// around it or from its destination.
+// CHECK-LABEL: func @activations_in_payloads
+// CHECK: %[[GATHERED:.*]] = linalg.generic
+// CHECK: asp.masked_matmul ins(%[[GATHERED]],
+// CHECK: %[[SHIFTED:.*]] = linalg.generic
+// CHECK: asp.masked_matmul ins(%[[SHIFTED]],
+asp.param @w : !T = dense<2.0> : !T
+asp.param @rows : tensor<4x4xi64> = dense<1> : tensor<4x4xi64>
+func.func @activations_in_payloads(%x: !T) -> (!T, !T) {
+  %zero = arith.constant dense<0.0> : !T
+  %w = asp.read @w : !T
+  %rows = asp.read @rows : tensor<4x4xi64>
+  %gathered = linalg.generic #traits ins(%rows : tensor<4x4xi64>) outs(%zero : !T) {
+  ^bb0(%row: i64, %out: f32):
+    %i = arith.index_cast %row : i64 to index
+    %j = linalg.index 1 : index
+    %element = tensor.extract %x[%i, %j] : !T
+    linalg.yield %element : f32
+  } -> !T
+  %y = linalg.matmul ins(%w, %gathered : !T, !T) outs(%zero : !T) -> !T
+  %shifted = linalg.generic #traits ins(%w : !T) outs(%x : !T) {
+  ^bb0(%bias: f32, %out: f32):
+    %sum = arith.addf %bias, %out : f32
+    linalg.yield %sum : f32
+  } -> !T
+  %z = linalg.matmul ins(%w, %shifted : !T, !T) outs(%zero : !T) -> !T
+  return %y, %z : !T, !T
+}

@@ -13,8 +13,10 @@
 #include "sparse-opt/Dialect/ASP/IR/QuantizationOps.h"
 #include "sparse-opt/Dialect/ASP/IR/TrainingInterfaces.h"
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Threading.h"
+#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/GlobPattern.h"
@@ -33,6 +35,14 @@ static Value getOnlySource(Operation *op) {
   SmallVector<Value> sources = destinationStyle
                                    ? destinationStyle.getDpsInputs()
                                    : SmallVector<Value>(op->getOperands());
+  // A payload can also read its destination, or gather from around it.
+  if (auto structured = dyn_cast<linalg::LinalgOp>(op);
+      structured && structured.getNumReductionLoops() == 0)
+    for (OpOperand &init : structured.getDpsInitsMutable())
+      if (structured.payloadUsesValueFromOperand(&init))
+        sources.push_back(init.get());
+  visitUsedValuesDefinedAbove(
+      op->getRegions(), [&](OpOperand *use) { sources.push_back(use->get()); });
   llvm::erase_if(sources, [](Value source) {
     return !isa<RankedTensorType>(source.getType());
   });
