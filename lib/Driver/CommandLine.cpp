@@ -76,4 +76,6 @@ void asp::parseCommandLine(int argc, char **argv, const char *overview,
   options.hideOthers();
   cl::SetVersionPrinter([](raw_ostream &os) { os << SPARSE_OPT_VERSION_LINE; });
   cl::ParseCommandLineOptions(argc, argv, overview);
+  // The parser must not outlive the options that it points to.
+  cl::ResetCommandLineParser();
 }

@@ -118,6 +118,8 @@ void asp::checkOptions(const CompileOptions &options) {
           "a positive number");
   require(options.tuning.has_value(), "--tuning", targetsGPU(options),
           "a GPU as --target");
+  require(!options.optimize, "--no-optimize", !targetsGPU(options),
+          "the CPU as --target");
   require(options.tune, "--tune", targetsGPU(options), "a GPU as --target");
   try {
     if (options.tune)
@@ -251,6 +253,7 @@ static void buildLowering(OpPassManager &manager,
   }
   LowerToCPUOptions cpu;
   cpu.precision = options.precision.value_or("");
+  cpu.generic = !options.optimize;
   buildLowerToCPUPipeline(manager, cpu);
 }
 
@@ -420,7 +423,7 @@ compileIn(MLIRContext &context, const CompileOptions &options, Job &job) {
   HostProcessor processor = targetsGPU(options) ? HostProcessor::getBaseline()
                                                 : HostProcessor::getNative();
   if (failed(writeModel(*module, processor, std::move(manifest),
-                        outputs.getModelFolder())))
+                        outputs.getModelFolder(), options.optimize)))
     return failure();
 
   Report report = Report::collect(*module);

@@ -59,6 +59,8 @@ std::vector<Flag> asp::listFlags(CompileOptions &options) {
        "Also write an SpQR model as a Hugging Face folder"},
       {"export-weights", "file", &options.exportWeights,
        "Also write the new weights and their masks as safetensors"},
+      {"no-optimize", "", &options.optimize,
+       "Compile quickly to plain, slow loops, for checking results on a CPU"},
       {"keep-ir", "dir", &options.keepIR,
        "Save the IR of each stage, and any PTX"},
   };

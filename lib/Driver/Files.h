@@ -56,7 +56,8 @@ writeDeviceCode(ModuleOp module, sparse_opt::Manifest &manifest,
 /// into `folder`, completing `manifest` with what those need.
 LogicalResult writeModel(ModuleOp module, const HostProcessor &processor,
                          sparse_opt::Manifest manifest,
-                         const std::filesystem::path &folder);
+                         const std::filesystem::path &folder,
+                         bool optimize = true);
 
 /// Replaces parameters by the tensors with their names in a safetensors file or
 /// a Hugging Face model folder.

@@ -158,7 +158,8 @@ asp::writeDeviceCode(ModuleOp module, Manifest &manifest,
 
 LogicalResult asp::writeModel(ModuleOp module, const HostProcessor &processor,
                               Manifest manifest,
-                              const std::filesystem::path &folder) {
+                              const std::filesystem::path &folder,
+                              bool optimize) {
   llvm::append_range(manifest.cpuFeatures, processor.features);
   for (StringRef message : getChecks(module))
     manifest.checks.emplace_back(message);
@@ -181,7 +182,8 @@ LogicalResult asp::writeModel(ModuleOp module, const HostProcessor &processor,
       builder.getI64IntegerAttr(
           static_cast<int64_t>(hashInterface(manifest, parameters))));
   if (failed(emitSharedLibrary(module, processor,
-                               (folder / sparse_opt::kLibraryFile).native())))
+                               (folder / sparse_opt::kLibraryFile).native(),
+                               optimize)))
     return failure();
   sparse_opt::writeSafetensors(folder / sparse_opt::kWeightsFile, tensors,
                                sparse_opt::abi::kBufferAlignment);

@@ -97,6 +97,14 @@ def refused(compiled, out):
     return attempt
 
 
+def test_without_optimising(model, out):
+    compile_model(model, out, "--prune", "2:4", "--no-optimize")
+    assert error(predict(out), forward(pruned(WEIGHTS))) < 1e-5
+    layer = read_layers(out)["fc1.weight"]
+    assert (layer["kernel"], layer["sparse_kernel"]) == ("generic", False)
+    assert layer["reason"] == "the model is not optimised"
+
+
 def test_numbers_change_only_when_asked(model, out):
     assert error(predict(compile_model(model, out)), forward(WEIGHTS)) < 1e-5
     layers = read_layers(out)
@@ -258,6 +266,7 @@ def test_bad_weights_folder(model, refused, tmp_path):
         ("--target sm_70", "cpu, sm_80, sm_89, sm_90a"),
         ("--target sm_80", "needs --precision; the choices are f16, bf16"),
         ("--target sm_80 --precision f32", "the choices are f16, bf16"),
+        ("--target sm_80 --no-optimize", "--no-optimize needs the CPU"),
         ("--export-onnx=", "needs a path"),
         ("--print-after-all", "Unknown command line argument"),
     ],

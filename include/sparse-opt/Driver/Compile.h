@@ -46,6 +46,8 @@ struct CompileOptions {
   std::optional<std::string> tuning;
   /// Whether to time on the local GPU the products that the table lacks.
   bool tune = false;
+  /// Whether a CPU model gets the kernels for products, and LLVM's optimiser.
+  bool optimize = true;
 };
 
 /// Compiles a model into `options.outputFolder`, in a context of its own. On

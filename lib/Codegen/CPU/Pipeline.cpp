@@ -13,13 +13,17 @@
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
+#include "mlir/Transforms/Passes.h"
 
 using namespace mlir;
 
 void asp::buildLowerToCPUPipeline(OpPassManager &pm,
                                   const LowerToCPUOptions &options) {
   buildFusionPipeline(pm, options.precision,
-                      {.int8 = true, .convolutions = true, .training = true});
+                      {.int8 = true,
+                       .convolutions = true,
+                       .training = !options.generic,
+                       .generic = options.generic});
   pm.addPass(
       createScheduleCPUKernelsPass({options.lanes, options.instructions}));
   pm.addPass(createLowerAffinePass());
@@ -27,6 +31,8 @@ void asp::buildLowerToCPUPipeline(OpPassManager &pm,
   pm.addPass(
       createGenerateCPUKernelsPass({options.lanes, options.instructions}));
   pm.addPass(createLowerEntryPointsPass());
+  // Half of the generated ops are repeats, which would slow each later pass.
+  pm.addPass(createCSEPass());
 
   // Processors compute with bf16 only through library calls, so it is widened
   // and rounded with integer instructions instead.

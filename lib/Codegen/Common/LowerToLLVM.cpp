@@ -12,23 +12,27 @@
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
-#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVMPass.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
-#include "mlir/Transforms/Passes.h"
 
 #include <numbers>
 
 namespace mlir::asp {
+#define GEN_PASS_DEF_CONVERTKERNELSTOLLVMPASS
 #define GEN_PASS_DEF_EXPANDMATHPASS
 #include "sparse-opt/Codegen/Common/Passes.h.inc"
 } // namespace mlir::asp
@@ -78,7 +82,17 @@ struct ExpandMathPass : asp::impl::ExpandMathPassBase<ExpandMathPass> {
     populateMathAlgebraicSimplificationPatterns(patterns);
     populateMathF32ExpansionPatterns(patterns, isTranscendental);
     populateMathPolynomialApproximationPatterns(patterns, isTranscendental);
-    if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+
+    // Folding the rest of the unrolled code would take most of the time.
+    SmallVector<Operation *> ops;
+    getOperation()->walk([&](Operation *op) {
+      if (isa<math::MathDialect>(op->getDialect()) ||
+          isa<arith::ExtFOp, arith::TruncFOp>(op))
+        ops.push_back(op);
+    });
+    auto config = GreedyRewriteConfig().setStrictness(
+        GreedyRewriteStrictness::ExistingAndNewOps);
+    if (failed(applyOpPatternsGreedily(ops, std::move(patterns), config)))
       return signalPassFailure();
 
     // Upstream approximates it only in f32, and LLVM has no intrinsic for it.
@@ -90,16 +104,49 @@ struct ExpandMathPass : asp::impl::ExpandMathPassBase<ExpandMathPass> {
     });
   }
 };
+
+struct ConvertKernelsToLLVMPass
+    : asp::impl::ConvertKernelsToLLVMPassBase<ConvertKernelsToLLVMPass> {
+  LogicalResult convert(const ConversionTarget &target,
+                        RewritePatternSet patterns) {
+    ConversionConfig config;
+    config.allowPatternRollback = false;
+    return applyPartialConversion(getOperation(), target, std::move(patterns),
+                                  config);
+  }
+
+  LogicalResult convertLoops() {
+    ConversionTarget target(getContext());
+    target.addIllegalDialect<scf::SCFDialect>();
+    target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
+    RewritePatternSet patterns(&getContext());
+    populateSCFToControlFlowConversionPatterns(patterns);
+    return convert(target, std::move(patterns));
+  }
+
+  LogicalResult convertOps() {
+    LLVMTypeConverter converter(&getContext());
+    RewritePatternSet patterns(&getContext());
+    arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+    arith::populateArithToLLVMConversionPatterns(converter, patterns);
+    cf::populateControlFlowToLLVMConversionPatterns(converter, patterns);
+    populateMathToLLVMConversionPatterns(converter, patterns);
+    ub::populateUBToLLVMConversionPatterns(converter, patterns);
+    return convert(LLVMConversionTarget(getContext()), std::move(patterns));
+  }
+
+  void runOnOperation() override {
+    if (failed(convertLoops()) || failed(convertOps()))
+      return signalPassFailure();
+    SmallVector<UnrealizedConversionCastOp> casts;
+    getOperation()->walk(
+        [&](UnrealizedConversionCastOp op) { casts.push_back(op); });
+    reconcileUnrealizedCasts(casts);
+  }
+};
 } // namespace
 
 void asp::buildLowerToLLVMPipeline(OpPassManager &pm) {
-  pm.addPass(createExpandMathPass());
-  pm.addPass(createCSEPass());
   pm.addPass(createConvertVectorToLLVMPass());
-  pm.addPass(createSCFToControlFlowPass());
-  pm.addPass(createConvertMathToLLVMPass());
-  pm.addPass(createArithToLLVMConversionPass());
-  pm.addPass(createConvertControlFlowToLLVMPass());
-  pm.addPass(createUBToLLVMConversionPass());
-  pm.addPass(createReconcileUnrealizedCastsPass());
+  pm.addPass(createConvertKernelsToLLVMPass());
 }

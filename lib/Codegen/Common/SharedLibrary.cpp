@@ -67,7 +67,7 @@ static void probeStack(llvm::Function &function) {
                       /*isVolatile=*/true);
 }
 
-static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+static void runOptimizer(llvm::Module &module, llvm::TargetMachine &machine) {
   // The generators have vectorised and unrolled to fit the registers.
   llvm::PipelineTuningOptions tuning;
   tuning.LoopInterleaving = tuning.LoopVectorization = false;
@@ -110,7 +110,7 @@ static void defineBFloatRounding(llvm::Module &module) {
 }
 
 static LogicalResult emitObject(ModuleOp module, const HostProcessor &processor,
-                                StringRef path) {
+                                StringRef path, bool optimize) {
   llvm::InitializeNativeTarget();
   llvm::InitializeNativeTargetAsmPrinter();
   llvm::Triple triple(processor.triple);
@@ -126,6 +126,8 @@ static LogicalResult emitObject(ModuleOp module, const HostProcessor &processor,
       ",");
   std::unique_ptr<llvm::TargetMachine> machine(target->createTargetMachine(
       triple, /*CPU=*/"", features, llvm::TargetOptions(), llvm::Reloc::PIC_));
+  if (!optimize)
+    machine->setOptLevel(llvm::CodeGenOptLevel::None);
 
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> code = translate(module, context);
@@ -139,7 +141,8 @@ static LogicalResult emitObject(ModuleOp module, const HostProcessor &processor,
     function.addFnAttr("tune-cpu", processor.tuning);
     probeStack(function);
   }
-  optimize(*code, *machine);
+  if (optimize)
+    runOptimizer(*code, *machine);
   defineBFloatRounding(*code);
 
   std::error_code status;
@@ -161,7 +164,7 @@ static LogicalResult emitObject(ModuleOp module, const HostProcessor &processor,
 
 LogicalResult asp::emitSharedLibrary(ModuleOp module,
                                      const HostProcessor &processor,
-                                     StringRef path) {
+                                     StringRef path, bool optimize) {
   llvm::ErrorOr<std::string> linker =
       llvm::sys::findProgramByName("ld.lld", {SPARSE_OPT_LLVM_TOOLS_DIR});
   if (!linker)
@@ -171,7 +174,7 @@ LogicalResult asp::emitSharedLibrary(ModuleOp module,
 
   std::string object = (path + ".o").str();
   llvm::FileRemover remover(object);
-  if (failed(emitObject(module, processor, object)))
+  if (failed(emitObject(module, processor, object, optimize)))
     return failure();
   if (llvm::sys::ExecuteAndWait(*linker,
                                 {*linker, "-shared", "-o", path, object}))

@@ -165,8 +165,8 @@ struct LegalizeForKernelsPass
     module.walk(
         [&](Operation *op) { (void)lowerQuantizationOp(rewriter, op); });
 
-    LegalizeForKernelsPassOptions kernels{int8, fp8, convolutions, training,
-                                          tf32Attention};
+    LegalizeForKernelsPassOptions kernels{int8,     fp8,           convolutions,
+                                          training, tf32Attention, generic};
     SmallVector<Operation *> layers;
     module.walk([&](Operation *op) {
       if (isa<MaskedMatmulOp, AttentionOp>(op))

@@ -263,7 +263,7 @@ LogicalResult asp::legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
                                    const LegalizeForKernelsPassOptions &kernels,
                                    ParamTables &symbols) {
   // A depthwise convolution has too little to sum for a product's kernel.
-  if (!isDepthwise(op)) {
+  if (!kernels.generic && !isDepthwise(op)) {
     if (isConvolution(op)) {
       if (kernels.convolutions && succeeded(legalizeDirectConvolution(
                                       rewriter, op, kernels.int8, symbols)))
@@ -278,7 +278,9 @@ LogicalResult asp::legalizeProduct(RewriterBase &rewriter, MaskedMatmulOp op,
   }
   if (ParamOp param = getFrozenParam(op.getWeight(), symbols)) {
     param.setKernel("generic");
-    if (op.isQuantized())
+    if (kernels.generic)
+      param.setReason("the model is not optimised");
+    else if (op.isQuantized())
       param.setReason("the target has no kernel for its quantised product");
     else if (!op.getPattern().isDense())
       param.setReason("no sparse kernel has its product's type and form");
@@ -301,7 +303,7 @@ asp::legalizeAttention(RewriterBase &rewriter, AttentionOp op,
       {&op.getInitMutable(), op.getValueDepthLoop()}};
 
   Type type = getElementTypeOrSelf(op.getQuery());
-  bool hasKernel = isKernelFloat(type) &&
+  bool hasKernel = !kernels.generic && isKernelFloat(type) &&
                    (kernels.tf32Attention || !op.getTf32()) &&
                    getElementTypeOrSelf(op.getKey()) == type &&
                    getElementTypeOrSelf(op.getValue()) == type;

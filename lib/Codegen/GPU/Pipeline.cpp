@@ -12,6 +12,7 @@
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
+#include "mlir/Transforms/Passes.h"
 
 namespace mlir::asp {
 #define GEN_PASS_REGISTRATION
@@ -35,6 +36,8 @@ void asp::buildLowerToGPUPipeline(OpPassManager &pm,
   pm.addPass(createGenerateGPUKernelsPass({options.chip}));
   pm.addPass(createLowerEntryPointsPass());
   pm.addPass(createExpandPowersPass());
+  pm.addPass(createExpandMathPass());
+  pm.addPass(createCSEPass());
   buildLowerToLLVMPipeline(pm);
   pm.addPass(createApproximateDivisionsPass());
 }

@@ -28,6 +28,9 @@ struct LowerToCPUOptions : PassPipelineOptions<LowerToCPUOptions> {
   Option<std::string> instructions{
       *this, "instructions",
       llvm::cl::desc("The vector instruction set, if not this machine's")};
+  Option<bool> generic{
+      *this, "generic",
+      llvm::cl::desc("Compute products and attention by plain loops")};
 };
 
 /// Takes raised and pruned IR to LLVM-dialect functions and packed parameters,

@@ -66,4 +66,18 @@ def ExpandMathPass : Pass<"asp-expand-math"> {
   ];
 }
 
+def ConvertKernelsToLLVMPass : Pass<"asp-convert-kernels-to-llvm"> {
+  let summary = "Convert generated loops and arithmetic to the LLVM dialect";
+  let description = [{
+    Applies upstream's conversions of `scf`, `cf`, `arith`, `math` and `ub`, and
+    removes the casts between them. As one pass they walk and verify the
+    unrolled code of kernels once, rather than once each. Parameters stay as
+    they are.
+  }];
+  let dependentDialects = [
+    "::mlir::cf::ControlFlowDialect",
+    "::mlir::LLVM::LLVMDialect"
+  ];
+}
+
 #endif // SPARSE_OPT_CODEGEN_COMMON_PASSES_TD

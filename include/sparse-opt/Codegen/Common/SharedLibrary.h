@@ -29,10 +29,10 @@ struct HostProcessor {
   }
 };
 
-/// Optimises the LLVM-dialect functions of a lowered module, and links them
+/// Compiles the LLVM-dialect functions of a lowered module, and links them
 /// into a shared library at `path`.
 LogicalResult emitSharedLibrary(ModuleOp module, const HostProcessor &processor,
-                                StringRef path);
+                                StringRef path, bool optimize);
 
 } // namespace mlir::asp
 

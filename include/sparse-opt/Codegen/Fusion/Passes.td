@@ -123,7 +123,9 @@ def LegalizeForKernelsPass
            "The back end packs a changing matrix under a frozen mask, and has "
            "a kernel for sampled products of f32 matrices that keep at most half">,
     Option<"tf32Attention", "tf32-attention", "bool", "true",
-           "The back end has a kernel for attention that is marked tf32">
+           "The back end has a kernel for attention that is marked tf32">,
+    Option<"generic", "generic", "bool", "false",
+           "Lower every product and attention to generics">
   ];
   let dependentDialects = [
     "::mlir::affine::AffineDialect",

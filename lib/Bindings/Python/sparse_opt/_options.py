@@ -32,6 +32,7 @@ class CompileOptions(TypedDict, total=False):
     export_onnx: StrPath | None
     export_spqr: StrPath | None
     export_weights: StrPath | None
+    optimize: bool | None
     keep_ir: StrPath | None
 
 
