@@ -1,5 +1,8 @@
 """Runs the scans, and checks that the scanner finds what it is meant to."""
 
+import os
+import re
+import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +11,7 @@ import pytest
 from hypothesis import strategies
 
 from conftest import ROOT
-from harness import needs_ptxas
+from harness import needs_ptxas, tool
 from pass_scanner import (
     Block,
     Case,
@@ -23,6 +26,7 @@ from pass_scanner import (
     Size,
     Tensor,
     cast,
+    oracles,
     quantized,
 )
 from pass_scanner.case import measure_error
@@ -43,6 +47,25 @@ def test_short_scan(name, tmp_path):
 @pytest.mark.parametrize("name", NAMES)
 def test_long_scan(name, tmp_path):
     BY_NAME[name].run(LONG, seed=1, folder=tmp_path)
+
+
+def test_every_pass_is_in_a_scan():
+    def find_passes(text):
+        return set(re.findall(r"[\w-]*asp-[\w-]+", text))
+
+    flags = set()
+    for pipeline in (scan.pipeline for scan in SCANS):
+        given = dict(f[2:].split("=", 1) for f in pipeline.compile_flags if "=" in f)
+        back_end = "gpu" if "target" in given else "cpu"
+        flags |= find_passes(" ".join(pipeline.passes))
+        flags.add(f"--asp-lower-to-{back_end}=precision={given.get('precision', '')}")
+    # This expands the pipelines. Whether they then accept no model does not matter.
+    command = ["sparse-opt", os.devnull, "--dump-pass-pipeline", *flags]
+    scanned = subprocess.run(command, capture_output=True, text=True, check=False)
+    listing = tool("sparse-opt", "--list-passes").stdout.split("Pipelines")[0]
+    registered = {name.lstrip("-") for name in find_passes(listing)}
+    assert len(registered) > 30
+    assert registered - find_passes(scanned.stderr) == set()
 
 
 def planted(name, edit):
@@ -118,6 +141,47 @@ def test_a_scan_that_checks_nothing_fails(settings):
     scan = Scan("empty", strategies.just(layer()), Pipeline(["--no-pass"]), **settings)
     with pytest.raises(ScanError, match="must pass"):
         scan.run(1)
+
+
+def test_a_program_counts_once():
+    scan = Scan("same", strategies.booleans().map(lambda _: layer()), Pipeline())
+    seen = set()
+    assert scan.run(2, seen=seen).passed == 1
+    with pytest.raises(ScanError, match="passed=0"):
+        scan.run(2, seed=1, seen=seen)
+
+
+def test_a_crash_of_the_worker_fails_the_scan(tmp_path, monkeypatch):
+    worker = tmp_path / "scan-worker"
+    worker.write_text("#!/bin/sh\nread job; kill -KILL $$")
+    worker.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    with pytest.raises(ScanError, match="crashed with signal 9"):
+        Scan("crash", strategies.just(layer()), Pipeline()).run(1, folder=tmp_path)
+
+
+def test_flags_that_are_not_passes_reach_the_tool():
+    pipeline = Pipeline(["--pass-pipeline=builtin.module(asp-raise-matmuls)"])
+    scan = Scan("flags", strategies.just(layer()), pipeline)
+    assert replace(scan, ops=lambda p: {"asp.masked_matmul": 1}).run(1).passed == 1
+
+
+def test_rounding_does_not_excuse_an_error_in_a_power():
+    ops = [Op("Pow", ["x", "two"], ["y"])]
+    two = Tensor.of(np.array(2, np.float32))
+    program = Program(ops, {"x": Tensor((16,))}, {"two": two}, ["y"])
+    scan = Scan("power", strategies.just(program), Pipeline())
+    for error in (0.01, np.inf):
+        assert not scan.is_rounding(program, scan.make_case(program), error)
+
+
+def test_finite_differences_pass_through_a_norm():
+    """Scaling the weight before a norm changes nothing."""
+    norm = Op("LayerNormalization", ["h", "scale"], ["y"], {"epsilon": 0.0})
+    program = layer(scale=Tensor((3,)))
+    model = oracles.SquaredError(replace(program, ops=[program.ops[0], norm]))
+    terms = model.gradient("w") * model.weights["w"]
+    assert abs(terms.sum()) < 1e-4 * np.abs(terms).sum()
 
 
 def test_errors_are_relative_to_the_oracle_and_nan_fails():

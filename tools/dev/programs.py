@@ -97,7 +97,7 @@ PROGRAMS = {
     "scan": Program(
         "pass_scanner",
         "hunt miscompiles in random programs",
-        targets=("sparse-opt", "SparseOptEmulator"),
+        targets=("sparse-opt", "scan-worker", "SparseOptEmulator"),
         requirements=("test",),
     ),
 }

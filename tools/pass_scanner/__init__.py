@@ -1,8 +1,9 @@
 """Hunts miscompiles: draws programs, runs passes on them, and checks the results."""
 
-from .case import Case, MiscompileError, Pipeline
+from .case import Case, Pipeline
 from .program import Block, InvalidProgramError, Op, Program, Size, Tensor
 from .scan import Ignore, Scan, ScanError, Summary
+from .tools import MiscompileError
 from .variants import cast, pruned, quantized
 
 __all__ = [

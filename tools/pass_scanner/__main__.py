@@ -5,9 +5,10 @@ import sys
 from fnmatch import fnmatch
 from pathlib import Path
 
-from .case import Case, MiscompileError
+from .case import Case
 from .scan import ScanError
 from .suites import SCANS
+from .tools import MiscompileError
 
 
 def main() -> bool:
@@ -15,8 +16,8 @@ def main() -> bool:
     add = parser.add_argument
     add("globs", nargs="*", default=["*"], metavar="GLOB", help="the scans to run")
     add("--list", action="store_true", help="list the scans")
-    add("--programs", type=int, default=100, help="how many each scan draws")
-    add("--seed", type=int, default=0)
+    add("--programs", type=int, default=100, help="how many for each scan and seed")
+    add("--seed", type=int, action="append", help="repeatable; 0 by default")
     add("--no-shrink", action="store_true", help="save a failure as it was drawn")
     add("--folder", type=Path, default=Path(), help="where failures are saved")
     add("--replay", type=Path, metavar="FILE", help="check a saved failure again")
@@ -35,17 +36,20 @@ def main() -> bool:
         if options.list:
             print(scan.name)
             continue
-        try:
-            summary = scan.run(
-                options.programs,
-                options.seed,
-                shrink=not options.no_shrink,
-                folder=options.folder,
-            )
-            print(f"{scan.name}: {summary}")
-        except ScanError as error:
-            print(error)
-            passed = False
+        seen: set[bytes] = set()
+        for seed in options.seed or [0]:
+            try:
+                summary = scan.run(
+                    options.programs,
+                    seed,
+                    shrink=not options.no_shrink,
+                    folder=options.folder,
+                    seen=seen,
+                )
+                print(f"{scan.name}, seed {seed}: {summary}")
+            except ScanError as error:
+                print(error)
+                passed = False
     return passed
 
 

@@ -1,8 +1,8 @@
 """One program, what is done to it, and what must come out."""
 
+import hashlib
 import json
 import re
-import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -14,8 +14,8 @@ import onnx
 from safetensors.numpy import load_file, save_file
 
 from .program import Arrays
+from .tools import OUR_OPT, MiscompileError, Tools, call
 
-TIMEOUT_SECONDS = 120
 # What an exact list of ops leaves out.
 BOOKKEEPING = {"arith.constant", "asp.read", "func.return", "tensor.empty"}
 # An output whose largest element is smaller counts as this large, since what is
@@ -23,14 +23,6 @@ BOOKKEEPING = {"arith.constant", "asp.read", "func.return", "tensor.empty"}
 SMALLEST_SCALE = 0.01
 
 ExpectedOps = Mapping[str, int] | Sequence[str]
-
-
-class MiscompileError(AssertionError):
-    """A tool failed, or gave something other than what was expected."""
-
-    def __init__(self, message: str, error: float | None = None) -> None:
-        super().__init__(message)
-        self.error = error
 
 
 @dataclass(frozen=True)
@@ -42,29 +34,10 @@ class Pipeline:
     """
 
     passes: Sequence[str] = ()
-    opt: Sequence[str] = ("sparse-opt",)
+    opt: Sequence[str] = OUR_OPT
     compile_flags: Sequence[str] = ()
     run_flags: Sequence[str] = ()
     tolerance: float = 1e-4
-
-
-def call(*command: str | Path, text: str = "") -> str:
-    try:
-        result = subprocess.run(
-            command,
-            input=text,
-            capture_output=True,
-            text=True,
-            check=False,
-            timeout=TIMEOUT_SECONDS,
-        )
-    except subprocess.TimeoutExpired as error:
-        raise MiscompileError(str(error)) from error
-    if result.returncode != 0:
-        raise MiscompileError(
-            f"{command[0]} exited with {result.returncode}:\n{result.stderr[:2000]}"
-        )
-    return result.stdout
 
 
 def check_ops(generic_ir: str, expected: ExpectedOps) -> None:
@@ -106,20 +79,16 @@ class Case:
     outputs: Sequence[Arrays]
     ops: ExpectedOps | None = None
 
-    def compile(self, folder: Path) -> Path:
+    def compile(self, folder: Path, tools: Tools) -> Path:
         pipeline, source = self.pipeline, folder / "model.onnx"
         onnx.save(self.model, source)
         if pipeline.passes:
-            ir = call("sparse-translate", "--import-onnx", source)
-            ir = call(
-                *pipeline.opt, *pipeline.passes, "--mlir-print-op-generic", text=ir
-            )
+            model, source = source, folder / "model.mlir"
+            tools.transform(model, source, pipeline.opt, pipeline.passes)
             if self.ops is not None:
-                check_ops(ir, self.ops)
-            source = folder / "model.mlir"
-            source.write_text(ir)
+                check_ops(source.read_text(), self.ops)
         compiled = folder / "compiled"
-        call("sparse-compile", source, "-o", compiled, *pipeline.compile_flags)
+        tools.compile(source, "-o", compiled, *pipeline.compile_flags)
         return compiled
 
     def run(self, compiled: Path, feed: Arrays) -> Arrays:
@@ -129,10 +98,10 @@ class Case:
         call("sparse-run", compiled, *files, *self.pipeline.run_flags)
         return load_file(target)
 
-    def check(self) -> None:
+    def check(self, tools: Tools | None = None) -> None:
         """Raises a `MiscompileError` unless the pipeline keeps its promises."""
         with tempfile.TemporaryDirectory() as folder:
-            compiled = self.compile(Path(folder))
+            compiled = self.compile(Path(folder), tools or Tools())
             for feed, expected in zip(self.feeds, self.outputs, strict=True):
                 error, name = measure_error(self.run(compiled, feed), expected)
                 if error > self.pipeline.tolerance:
@@ -140,6 +109,12 @@ class Case:
                     raise MiscompileError(
                         f"'{name}' has an error of {error:.3g} for {shapes}", error
                     )
+
+    def digest(self) -> bytes:
+        """Equal for equal models on equal inputs."""
+        arrays = (value for feed in self.feeds for value in feed.values())
+        parts = [self.model.SerializeToString(), *(x.tobytes() for x in arrays)]
+        return hashlib.sha256(b"".join(parts)).digest()
 
     def save(self, path: Path) -> None:
         arrays = {

@@ -1,11 +1,13 @@
 """What a program should give, worked out without any of the code under test."""
 
-from collections.abc import Callable
-from dataclasses import replace
+import itertools
+import math
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .program import Arrays, Program, Tensor, evaluate
+from .program import Array, Arrays, Program, Tensor, evaluate
 from .reference import make_evaluator
 from .variants import cast, is_float
 
@@ -63,14 +65,62 @@ def gradients(program: Program) -> tuple[list[Arrays], list[Arrays]]:
     """What `--asp-append-backward=loss=mse` computes."""
     model = SquaredError(program)
     expected = {f"{w}.grad": model.gradient(w) for w in trained_weights(program)}
+    # The parameter of a grouped convolution has its groups as a first dimension.
+    for op in program.ops:
+        if (groups := op.attributes.get("group", 1)) > 1:
+            name = f"{op.inputs[1]}.grad"
+            expected[name] = np.stack(np.split(expected[name], groups))
     return [model.feed], [{"loss": model.loss(), **expected}]
 
 
-def loss_after_step(program: Program, rate: float) -> tuple[list[Arrays], list[Arrays]]:
-    """The loss after one step of SGD that leaves the zeros of weights alone."""
-    model = SquaredError(program)
-    steps = {name: model.gradient(name) for name in trained_weights(program)}
-    for name, step in steps.items():
-        model.weights[name] -= rate * step * (model.weights[name] != 0)
-    feed = {**model.feed, "learning_rate": np.array(rate, np.float32)}
-    return [feed], [{"loss": model.loss()}]
+@dataclass(frozen=True)
+class Training:
+    """The loss after some steps, by PyTorch's rules, that leave the zeros of weights
+    alone. `epsilon` is large, or Adam would magnify the rounding of tiny gradients."""
+
+    optimizer: str
+    steps: int
+    rate: float
+    weight_decay: float = 0
+    clip_norm: float = 0
+    momentum: float = 0.75
+    epsilon: float = 0.01
+
+    def describe(self) -> str:
+        """As the options of `--asp-append-optimizer`."""
+        options = f"optimizer={self.optimizer} weight-decay={self.weight_decay}"
+        options += f" clip-norm={self.clip_norm}"
+        return f"{options} momentum={self.momentum} epsilon={self.epsilon}"
+
+    def directions(self, weight: Array) -> Generator[Array, Array, None]:
+        """Is sent each gradient, and gives what the rate then multiplies."""
+        direction = mean = mean_square = np.zeros_like(weight)
+        for step in itertools.count(1):
+            gradient = yield direction
+            decay = self.weight_decay * weight
+            if self.optimizer != "adamw":
+                gradient, decay = gradient + decay, np.zeros_like(weight)
+            if self.optimizer == "sgd":
+                direction = gradient
+            elif self.optimizer == "momentum":
+                direction = self.momentum * direction + gradient
+            else:
+                mean = 0.9 * mean + 0.1 * gradient
+                mean_square = 0.999 * mean_square + 0.001 * gradient**2
+                divisor = np.sqrt(mean_square / (1 - 0.999**step)) + self.epsilon
+                direction = mean / (1 - 0.9**step) / divisor + decay
+
+    def __call__(self, program: Program) -> tuple[list[Arrays], list[Arrays]]:
+        model = SquaredError(program)
+        masks = {name: model.weights[name] != 0 for name in trained_weights(program)}
+        rules = {name: self.directions(model.weights[name]) for name in masks}
+        for rule in rules.values():
+            next(rule)
+        for _ in range(self.steps):
+            found = {name: model.gradient(name) * masks[name] for name in masks}
+            norm = math.hypot(*(np.linalg.norm(each) for each in found.values()))
+            scale = min(1, self.clip_norm / (norm + 1e-6)) if self.clip_norm else 1
+            for name, rule in rules.items():
+                model.weights[name] -= self.rate * rule.send(scale * found[name])
+        feed = {**model.feed, "learning_rate": np.array(self.rate, np.float32)}
+        return [feed], [{"loss": model.loss()}]

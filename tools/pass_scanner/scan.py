@@ -9,13 +9,14 @@ from pathlib import Path
 import hypothesis
 import numpy as np
 from hypothesis import HealthCheck, Phase, Verbosity
-from hypothesis.errors import Unsatisfiable
+from hypothesis.errors import Flaky, Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 from onnx import printer
 
 from . import oracles
-from .case import Case, ExpectedOps, MiscompileError, Pipeline, measure_error
+from .case import Case, ExpectedOps, Pipeline, measure_error
 from .program import InvalidProgramError, Program
+from .tools import MiscompileError, Tools, open_tools
 from .variants import perturbed
 
 
@@ -36,6 +37,7 @@ class Summary:
     passed: int = 0
     invalid: int = 0
     ignored: int = 0
+    rounding: int = 0
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Scan:
         for trial in range(trials):
             changed = perturbed(program, self.pipeline.tolerance / 20, trial)
             for runs in zip(self.oracle(changed)[1], case.outputs, strict=True):
-                if measure_error(*runs)[0] * margin >= error:
+                if error <= measure_error(*runs)[0] * margin < np.inf:
                     return True
         return False
 
@@ -78,11 +80,16 @@ class Scan:
         seconds: float = float("inf"),
         shrink: bool = True,
         folder: Path = Path(),
+        seen: set[bytes] | None = None,
     ) -> Summary:
         """Raises a `ScanError` for a failure, which it saves in `folder`, and if
-        fewer than `at_least` programs pass; by default, half of `programs`."""
+        fewer than `at_least` programs pass; by default, half of `programs`.
+
+        A program that has passed joins `seen`, and is drawn again if it recurs.
+        """
         summary = Summary()
-        failures: list[Case] = []
+        failures: list[tuple[Case, MiscompileError]] = []
+        passed = set() if seen is None else seen
         deadline = time.monotonic() + seconds
 
         @hypothesis.seed(seed)
@@ -96,7 +103,7 @@ class Scan:
             verbosity=Verbosity.quiet,
         )
         @hypothesis.given(self.programs.filter(self.is_valid))
-        def check(program: Program) -> None:
+        def check(tools: Tools, program: Program) -> None:
             if time.monotonic() > deadline and not failures:
                 return
             try:
@@ -104,28 +111,34 @@ class Scan:
             except InvalidProgramError:
                 summary.invalid += 1
                 return
+            hypothesis.assume(case.digest() not in passed)
             is_ignored = any(rule.applies(program) for rule in self.ignores)
             summary.ignored += is_ignored
             try:
-                case.check()
+                case.check(tools)
+                passed.add(case.digest())
                 summary.passed += not is_ignored
             except MiscompileError as failure:
                 if is_ignored:
                     return
                 if failure.error and self.is_rounding(program, case, failure.error):
-                    summary.invalid += 1
+                    summary.rounding += 1
                     return
-                failures.append(case)
+                failures.append((case, failure))
                 raise
 
         try:
-            check()
+            with open_tools() as tools:
+                check(tools)
         except Unsatisfiable:
             pass
-        except MiscompileError as failure:
+        except (MiscompileError, Flaky):
+            if not failures:
+                raise
+            case, failure = failures[-1]
             path = folder / f"{self.name}-{seed}.safetensors"
-            failures[-1].save(path)
-            ops = printer.to_text(failures[-1].model.graph)
+            case.save(path)
+            ops = printer.to_text(case.model.graph)
             raise ScanError(
                 f"{self.name}: {failure}\n{abbreviate(ops)}\nSaved as {path}"
             ) from None

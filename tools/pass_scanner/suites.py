@@ -1,6 +1,7 @@
 """The scans of sparse-opt's own passes and back ends."""
 
 from collections.abc import Sequence
+from fnmatch import fnmatch
 from functools import partial
 from typing import Any
 
@@ -12,27 +13,54 @@ from .builder import Layer, networks
 from .case import ExpectedOps, Pipeline
 from .program import Arrays, Program
 from .scan import Scan
-from .variants import cast, find_layers, pruned, quantized
+from .variants import (
+    cast,
+    find_layers,
+    find_quantized_layers,
+    on_spqr_grids,
+    pruned,
+    quantized,
+    round_activations,
+    round_weights,
+)
 
 Runs = tuple[list[Arrays], list[Arrays]]
 
 RAISE = ["--asp-raise-matmuls", "--asp-raise-layers"]
 BACKWARD = "--asp-append-backward=loss=mse"
-RATE = 0.25
-# int8 rounds each operand of each product by up to 1/254 of its range.
-QUANTIZATION_ERROR = 0.06
+EVEN = "*[02468].weight"
+INT4 = ["--quantize=int4", "--quantize-rule=default=none/group:32"]
+# The CPU's int4 kernel rounds activations by up to 1/254 of their range.
+ACTIVATION_ERROR = 0.05
 
 
 def count(program: Program, *types: str) -> int:
     return sum(op.type in types for op in program.ops)
 
 
-def can_prune(program: Program, group: int = 4) -> bool:
-    return pruned(program, group=group).weights != program.weights
+def can_prune(program: Program, **pattern: Any) -> bool:
+    return pruned(program, **pattern).weights != program.weights
 
 
-def pruned_outputs(program: Program, kept: int = 2, group: int = 4) -> Runs:
-    return oracles.outputs(pruned(program, kept, group))
+def pruned_outputs(program: Program, **pattern: Any) -> Runs:
+    return oracles.outputs(pruned(program, **pattern))
+
+
+def int8_outputs(program: Program, per_token: bool) -> Runs:
+    return oracles.outputs(round_activations(round_weights(program, 127), per_token))
+
+
+def int4_outputs(program: Program) -> Runs:
+    return oracles.outputs(round_weights(program, 7, group=32))
+
+
+def has_layers(program: Program) -> bool:
+    return bool(find_quantized_layers(program))
+
+
+def has_only_matrices(program: Program) -> bool:
+    ranks = {len(program.weights[name].shape) for _, _, name, _ in find_layers(program)}
+    return ranks == {2}
 
 
 def raised_ops(program: Program) -> ExpectedOps:
@@ -60,11 +88,36 @@ def with_products(choices: Sequence[Layer], **options: Any) -> SearchStrategy[Pr
     return networks(choices, always=layers.PRODUCTS, **options)
 
 
-def gpu(precision: str, *flags: str) -> Pipeline:
+def passes(*flags: str, optimize: bool = False, **options: Any) -> Pipeline:
+    """Kernels would take most of the time to compile, and have scans of their own."""
+    return Pipeline(flags, compile_flags=["--no-optimize"] * (not optimize), **options)
+
+
+def gpu(target: str, precision: str, *flags: str) -> Pipeline:
     return Pipeline(
-        compile_flags=["--target=sm_80", f"--precision={precision}", *flags],
+        compile_flags=[f"--target={target}", f"--precision={precision}", *flags],
         run_flags=["--emulate"],
         tolerance=1e-2,
+    )
+
+
+def training(name: str, rule: oracles.Training, **options: Any) -> Scan:
+    return Scan(
+        name,
+        TRAINABLE,
+        passes(
+            *RAISE,
+            "--asp-prune",
+            f"{BACKWARD} freeze=c*",
+            f"--asp-append-optimizer={rule.describe()}",
+            "--asp-insert-masks",
+            "--asp-verify-masks",
+            run_flags=["--entry=train_step", f"--repeat={rule.steps + 1}"],
+            tolerance=1e-3,
+            **options,
+        ),
+        lambda program: rule(pruned(program)),
+        is_valid=lambda p: can_train(p) and can_prune(p) and has_constant(p),
     )
 
 
@@ -76,6 +129,14 @@ TRAINABLE = networks(
     depth=3,
 )
 FEW_PRODUCTS = with_products([layers.activation, *layers.MOVES], depth=2)
+MATRICES = partial(
+    networks,
+    [layers.linear, layers.activation, layers.arithmetic, *layers.MOVES],
+    always=[layers.linear],
+    ranks=[2, 3],
+    depth=3,
+)
+GROUPS = MATRICES(sizes=(32, 64, 8, 96, 40, 3, 128, 50))
 
 SCANS = [
     Scan("cpu", networks(layers.ALL, depth=8), Pipeline()),
@@ -91,8 +152,29 @@ SCANS = [
         networks(layers.STRAIGHT).map(lambda p: cast(pruned(p), np.float16, ["x1"])),
         Pipeline(tolerance=1e-2),
     ),
-    Scan("gpu", with_products(layers.ALL).map(pruned), gpu("f16")),
-    Scan("gpu-int8", FEW_PRODUCTS.map(pruned).map(quantized), gpu("f16")),
+    Scan("cpu-int8", FEW_PRODUCTS.map(pruned).map(quantized), Pipeline()),
+    Scan(
+        "cpu-int4",
+        GROUPS | GROUPS.map(pruned),
+        Pipeline(compile_flags=INT4, tolerance=ACTIVATION_ERROR),
+        int4_outputs,
+        is_valid=has_layers,
+    ),
+    Scan("gpu", with_products(layers.ALL).map(pruned), gpu("sm_80", "f16")),
+    Scan("gpu-hopper", GROUPS | GROUPS.map(pruned), gpu("sm_90a", "f16")),
+    Scan(
+        "gpu-tf32",
+        with_products(layers.STRAIGHT, depth=2).map(partial(pruned, kept=1, group=2)),
+        gpu("sm_89", "tf32"),
+    ),
+    Scan("gpu-int8", FEW_PRODUCTS.map(pruned).map(quantized), gpu("sm_80", "f16")),
+    Scan(
+        "gpu-int4",
+        GROUPS | GROUPS.map(pruned),
+        gpu("sm_80", "f16", *INT4),
+        int4_outputs,
+        is_valid=has_layers,
+    ),
     Scan(
         "raise",
         networks(
@@ -102,91 +184,108 @@ SCANS = [
             sizes=(4, 8, 3, 16, 5, 12, 17, 32),
             depth=3,
         ),
-        Pipeline(RAISE),
+        passes(*RAISE),
         ops=raised_ops,
     ),
     Scan(
         "reference",
         with_products(layers.STRAIGHT),
-        Pipeline(
-            [
-                *RAISE,
-                "--asp-prune=pattern=1:3",
-                "--asp-check-patterns",
-                "--convert-asp-to-linalg",
-            ]
+        passes(
+            *RAISE,
+            "--asp-prune=pattern=1:3",
+            "--asp-check-patterns",
+            "--convert-asp-to-linalg",
         ),
         partial(pruned_outputs, kept=1, group=3),
         ops=lambda program: {"asp.*": 0},
         is_valid=partial(can_prune, group=3),
     ),
     Scan(
+        "exclude",
+        networks(
+            NEIGHBOURS,
+            always=[layers.linear] * 3,
+            sizes=(8, 16, 12, 5, 32, 19),
+            depth=2,
+        ),
+        passes(*RAISE, f"--asp-exclude=params={EVEN}", "--asp-prune=pattern=4:8"),
+        partial(pruned_outputs, kept=4, group=8, exclude=EVEN),
+        is_valid=lambda program: (
+            can_prune(program, group=8, exclude=EVEN)
+            and any(fnmatch(name, EVEN) for _, _, name, _ in find_layers(program))
+        ),
+    ),
+    Scan(
         "permute",
         networks(layers.STRAIGHT, always=[layers.linear] * 2, sizes=(8, 16, 12, 5, 32)),
-        Pipeline([*RAISE, "--asp-permute-channels"]),
+        passes(*RAISE, "--asp-permute-channels"),
     ),
     Scan(
         "fuse",
         with_products(layers.ALL).map(pruned),
-        Pipeline([*RAISE, "--asp-detect-patterns", "--asp-form-kernels"]),
+        passes(*RAISE, "--asp-detect-patterns", "--asp-form-kernels"),
         ops=lambda program: {"tensor.pad": 0, "tensor.concat": 0, "linalg.softmax": 0},
     ),
     Scan(
         "fold-qdq",
         with_products(NEIGHBOURS).map(pruned).map(partial(quantized, unsigned=True)),
-        Pipeline([*RAISE, "--asp-fold-qdq"]),
+        passes(*RAISE, "--asp-fold-qdq"),
         is_valid=lambda program: count(program, "QuantizeLinear") > 0,
     ),
     Scan(
         "raise-qdq",
         with_products(NEIGHBOURS).map(partial(quantized, unsigned=True)),
-        Pipeline(["--convert-asp-to-linalg", *RAISE]),
+        passes("--convert-asp-to-linalg", *RAISE),
         is_valid=lambda program: count(program, "QuantizeLinear") > 0,
     ),
     Scan(
         "quantize",
-        FEW_PRODUCTS,
-        Pipeline([*RAISE, "--asp-quantize=type=int8"], tolerance=QUANTIZATION_ERROR),
-        is_valid=lambda program: bool(find_layers(program)),
+        MATRICES() | MATRICES().map(pruned),
+        passes(*RAISE, "--asp-quantize=type=int8"),
+        partial(int8_outputs, per_token=True),
+        is_valid=has_layers,
     ),
     Scan(
         "fake-quant",
         FEW_PRODUCTS,
-        Pipeline(
-            [
-                *RAISE,
-                "--asp-insert-fake-quant=activations=abs_max",
-                "--asp-hold-scales=entry=main",
-                "--asp-freeze-quant",
-            ],
-            tolerance=QUANTIZATION_ERROR,
+        passes(
+            *RAISE,
+            "--asp-insert-fake-quant=activations=abs_max weights=per_channel",
+            "--asp-hold-scales=entry=main",
+            "--asp-freeze-quant",
         ),
+        partial(int8_outputs, per_token=False),
         ops=lambda program: {"asp.fake_quant": 0},
-        is_valid=lambda program: bool(find_layers(program)),
+        is_valid=has_layers,
+    ),
+    Scan(
+        "observe",
+        with_products(layers.STRAIGHT, depth=2),
+        passes(
+            *RAISE, "--asp-insert-observers=type=int8", "--asp-record-output-scales"
+        ),
+        is_valid=has_layers,
+    ),
+    Scan(
+        "spqr",
+        MATRICES(sizes=(16, 32, 8, 48, 5, 20, 64, 35)).map(on_spqr_grids),
+        passes(
+            *RAISE, "--asp-quantize-spqr=outliers=0.1", optimize=True, tolerance=1e-2
+        ),
+        is_valid=has_only_matrices,
     ),
     Scan(
         "backward",
         TRAINABLE,
-        Pipeline([*RAISE, BACKWARD], run_flags=["--entry=gradients"], tolerance=1e-3),
+        passes(*RAISE, BACKWARD, run_flags=["--entry=gradients"], tolerance=1e-3),
         oracles.gradients,
         is_valid=can_train,
     ),
-    Scan(
-        "train-step",
-        TRAINABLE,
-        Pipeline(
-            [
-                *RAISE,
-                "--asp-prune",
-                f"{BACKWARD} freeze=c*",
-                "--asp-append-optimizer=optimizer=sgd",
-                "--asp-insert-masks",
-                "--asp-verify-masks",
-            ],
-            run_flags=["--entry=train_step", "--repeat=2"],
-            tolerance=1e-3,
-        ),
-        lambda program: oracles.loss_after_step(pruned(program), RATE),
-        is_valid=lambda p: can_train(p) and can_prune(p) and has_constant(p),
+    training("train-step", oracles.Training("sgd", steps=1, rate=0.25), optimize=True),
+    training(
+        "train-momentum",
+        oracles.Training("momentum", 2, 0.125, weight_decay=0.25, clip_norm=1),
     ),
+    training("train-adam", oracles.Training("adam", 2, 0.0625, weight_decay=0.25)),
+    training("train-adamw", oracles.Training("adamw", 2, 0.0625, weight_decay=0.5)),
 ]

@@ -1,7 +1,8 @@
-"""Programs derived from a program: cast, pruned, quantised or perturbed."""
+"""Programs derived from a program: cast, pruned, quantised, rounded or perturbed."""
 
 from collections.abc import Collection
 from dataclasses import replace
+from fnmatch import fnmatch
 from functools import partial
 
 import numpy as np
@@ -70,6 +71,15 @@ def find_layers(program: Program) -> list[tuple[Op, int, str, int]]:
     return layers
 
 
+def find_quantized_layers(program: Program) -> list[tuple[Op, int, str, int]]:
+    """Those of `find_layers` that are not depthwise convolutions."""
+    return [
+        (op, position, name, axis)
+        for op, position, name, axis in find_layers(program)
+        if op.attributes.get("group", 1) == 1 or program.weights[name].shape[1] != 1
+    ]
+
+
 def prune(weight: Array, axis: int, kept: int, group: int) -> Array:
     """Keeps the largest of each group along `axis`; the last may be short."""
     rows = np.moveaxis(weight, axis, -1).copy()
@@ -80,16 +90,18 @@ def prune(weight: Array, axis: int, kept: int, group: int) -> Array:
     return np.moveaxis(rows, -1, axis)
 
 
-def pruned(program: Program, kept: int = 2, group: int = 4) -> Program:
+def pruned(
+    program: Program, kept: int = 2, group: int = 4, exclude: str = ""
+) -> Program:
     """Prunes by magnitude each weight whose products all sum along one dimension
-    of at least `group`."""
+    of at least `group`, unless its name matches `exclude`."""
     axes: dict[str, set[int]] = {}
     for _, _, name, axis in find_layers(program):
         axes.setdefault(name, set()).add(axis)
     weights = dict(program.weights)
     for name, (axis, *others) in axes.items():
         value = program.weight(name)
-        if not others and value.shape[axis] >= group:
+        if not others and value.shape[axis] >= group and not fnmatch(name, exclude):
             weights[name] = Tensor.of(prune(value, axis, kept, group))
     return replace(program, weights=weights)
 
@@ -148,6 +160,77 @@ def quantized(program: Program, unsigned: bool = False) -> Program:
     return without_unused(replace(program, ops=ops, weights=weights))
 
 
+def round_weights(program: Program, highest: int, group: int = 0) -> Program:
+    """Rounds weights to symmetric codes. A scale serves `group` inputs of an output
+    feature, or by default all of them."""
+    weights = dict(program.weights)
+    for op, _, name, axis in find_quantized_layers(program):
+        value = program.weight(name)
+        summed = tuple(range(1, value.ndim)) if op.type == "Conv" else axis
+        ends = range(group, value.shape[axis], group) if group else []
+        for part in np.split(value, ends, axis):
+            scale = np.maximum(np.abs(part).max(summed, keepdims=True), 1e-30) / highest
+            part[...] = np.rint(part / scale) * scale
+        weights[name] = Tensor.of(value)
+    return replace(program, weights=weights)
+
+
+def round_activations(program: Program, per_token: bool) -> Program:
+    """Rounds the input of each product to int8, with scales found at run time: one
+    for the tensor, or for each token of a matrix product."""
+    constants = {"highest": np.array(127, "f4"), "tiny": np.array(1e-30, "f4")}
+    constants |= {f"axis{i}": np.array([i - 2]) for i in range(2)}
+    positions = {
+        op.outputs[0]: 1 - at for op, at, _, _ in find_quantized_layers(program)
+    }
+
+    def rewrite(op: Op) -> list[Op]:
+        if (position := positions.get(op.outputs[0])) is None:
+            return [op]
+        inputs = list(op.inputs)
+        x, axes = inputs[position], [f"axis{1 - position}"] * per_token
+        size, bound, step, scale, ratio, codes, inputs[position] = (
+            f"{op.outputs[0]}.{index}" for index in range(7)
+        )
+        return [
+            Op("Abs", [x], [size]),
+            Op("ReduceMax", [size, *axes], [bound]),
+            Op("Div", [bound, "highest"], [step]),
+            Op("Max", [step, "tiny"], [scale]),
+            Op("Div", [x, scale], [ratio]),
+            Op("Round", [ratio], [codes]),
+            Op("Mul", [codes, scale], [inputs[position]]),
+            replace(op, inputs=inputs),
+        ]
+
+    weights = {name: Tensor.of(x) for name, x in constants.items()}
+    return replace(
+        program,
+        ops=map_ops(program.ops, rewrite),
+        weights={**program.weights, **weights},
+    )
+
+
+def on_spqr_grids(program: Program) -> Program:
+    """Draws weights that SpQR holds all but exactly: each 16 inputs of a feature
+    span the same eight levels, and a full group may have one outlier."""
+
+    def generate(
+        axis: int, random: np.random.Generator, shape: tuple[int, ...]
+    ) -> Array:
+        codes = random.integers(-4, 4, shape)
+        rows = np.moveaxis(codes, axis, -1)
+        rows[..., 0::16], rows[..., 1::16] = -4, 3
+        column = rows[..., random.integers(2, 16) : shape[axis] // 16 * 16 : 16]
+        column[random.random(column.shape) < 0.08] = 24
+        return codes / 16
+
+    weights = dict(program.weights)
+    for _, _, name, axis in find_layers(program):
+        weights[name] = replace(weights[name], generator=partial(generate, axis))
+    return replace(program, weights=weights)
+
+
 def without_unused(program: Program) -> Program:
     used, ops = set(program.outputs), []
     for op in reversed(program.ops):
@@ -159,7 +242,9 @@ def without_unused(program: Program) -> Program:
 
 
 def perturbed(program: Program, amount: float, trial: int) -> Program:
-    """Changes each float of the inputs and weights by a share of up to `amount`."""
+    """Changes each float of the inputs and weights by a share of up to `amount`.
+    Exponents stay, as one that is not whole would give NaNs."""
+    exponents = {op.inputs[1] for op in walk(program.ops) if op.type == "Pow"}
 
     def generate(
         tensor: Tensor, random: np.random.Generator, shape: tuple[int, ...]
@@ -170,7 +255,9 @@ def perturbed(program: Program, amount: float, trial: int) -> Program:
 
     inputs, weights = (
         {
-            name: replace(t, generator=partial(generate, t)) if is_float(t.dtype) else t
+            name: replace(t, generator=partial(generate, t))
+            if is_float(t.dtype) and name not in exponents
+            else t
             for name, t in tensors.items()
         }
         for tensors in (program.inputs, program.weights)
