@@ -175,6 +175,15 @@ def test_rounding_does_not_excuse_an_error_in_a_power():
         assert not scan.is_rounding(program, scan.make_case(program), error)
 
 
+def test_what_f16_itself_loses_is_rounding():
+    ops = [Op("Add", ["x", "far"], ["h"]), Op("Sub", ["h", "far"], ["y"])]
+    far = Tensor.of(np.array(500, np.float16))
+    program = Program(ops, {"x": Tensor((16,), np.float16)}, {"far": far}, ["y"])
+    scan = Scan("narrow", strategies.just(program), Pipeline(tolerance=1e-2))
+    assert scan.is_rounding(program, scan.make_case(program), 0.05)
+    assert not scan.is_rounding(program, scan.make_case(program), 1)
+
+
 def test_finite_differences_pass_through_a_norm():
     """Scaling the weight before a norm changes nothing."""
     norm = Op("LayerNormalization", ["h", "scale"], ["y"], {"epsilon": 0.0})

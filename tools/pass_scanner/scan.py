@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from onnx import printer
 
 from . import oracles
 from .case import Case, ExpectedOps, Pipeline, measure_error
-from .program import InvalidProgramError, Program
+from .program import Arrays, InvalidProgramError, Program, evaluate
 from .tools import MiscompileError, Tools, open_tools
 from .variants import perturbed
 
@@ -64,12 +64,20 @@ class Scan:
         """Whether the oracle itself moves about as far for changes of the size of
         rounding errors, as at a tie of a quantiser or where numbers cancel."""
         trials, margin = 8, 3
-        for trial in range(trials):
-            changed = perturbed(program, self.pipeline.tolerance / 20, trial)
-            for runs in zip(self.oracle(changed)[1], case.outputs, strict=True):
-                if error <= measure_error(*runs)[0] * margin < np.inf:
-                    return True
-        return False
+
+        def find_alternatives() -> Iterator[list[Arrays]]:
+            # That oracle widens `f16`, but the program rounds each of its results.
+            if self.oracle is oracles.outputs:
+                yield evaluate(case.model, case.feeds)
+            for trial in range(trials):
+                changed = perturbed(program, self.pipeline.tolerance / 20, trial)
+                yield self.oracle(changed)[1]
+
+        return any(
+            error <= measure_error(*runs)[0] * margin < np.inf
+            for outputs in find_alternatives()
+            for runs in zip(outputs, case.outputs, strict=True)
+        )
 
     def run(
         self,

@@ -269,9 +269,7 @@ SCANS = [
     Scan(
         "spqr",
         MATRICES(sizes=(16, 32, 8, 48, 5, 20, 64, 35)).map(on_spqr_grids),
-        passes(
-            *RAISE, "--asp-quantize-spqr=outliers=0.1", optimize=True, tolerance=1e-2
-        ),
+        passes(*RAISE, "--asp-quantize-spqr=outliers=0", optimize=True, tolerance=1e-2),
         is_valid=has_only_matrices,
     ),
     Scan(

@@ -213,7 +213,8 @@ def round_activations(program: Program, per_token: bool) -> Program:
 
 def on_spqr_grids(program: Program) -> Program:
     """Draws weights that SpQR holds all but exactly: each 16 inputs of a feature
-    span the same eight levels, and a full group may have one outlier."""
+    span the same eight levels. There are no outliers, as the quantiser need not
+    choose the ones that were planted."""
 
     def generate(
         axis: int, random: np.random.Generator, shape: tuple[int, ...]
@@ -221,8 +222,6 @@ def on_spqr_grids(program: Program) -> Program:
         codes = random.integers(-4, 4, shape)
         rows = np.moveaxis(codes, axis, -1)
         rows[..., 0::16], rows[..., 1::16] = -4, 3
-        column = rows[..., random.integers(2, 16) : shape[axis] // 16 * 16 : 16]
-        column[random.random(column.shape) < 0.08] = 24
         return codes / 16
 
     weights = dict(program.weights)
