@@ -20,6 +20,8 @@ config.environment["PATH"] = os.pathsep.join(
 )
 config.substitutions += [
     ("%plugin", os.path.join(config.sparse_opt_build_dir, "lib/SparseOptPlugin.so")),
+    # A program that is not ours needs this to load a sanitised plugin.
+    ("%preload", f"env LD_PRELOAD={config.asan_runtime}"),
     ("%python", sys.executable),
     ("%llvm_lib_dir", config.llvm_lib_dir),
 ]

@@ -1,6 +1,6 @@
-// RUN: mlir-opt %s --load-dialect-plugin=%plugin \
+// RUN: %preload mlir-opt %s --load-dialect-plugin=%plugin \
 // RUN:   --pass-pipeline='builtin.module(asp-raise-matmuls,asp-prune)' | FileCheck %s
-// RUN: mlir-opt %s --load-dialect-plugin=%plugin --load-pass-plugin=%plugin \
+// RUN: %preload mlir-opt %s --load-dialect-plugin=%plugin --load-pass-plugin=%plugin \
 // RUN:   --pass-pipeline='builtin.module(asp-raise-matmuls,asp-prune,asp-lower-to-cpu)' \
 // RUN:   | FileCheck %s --check-prefix=LOWERED
 // RUN: llvm-readelf --needed-libs %plugin | FileCheck %s --check-prefix=NEEDED \

@@ -18,17 +18,13 @@ sys.path.insert(0, os.environ["PYTHONPATH"])
 
 # Python can load sanitised modules only with ASan preloaded and its check for
 # leaks off. Our tools link it themselves, and it would only slow other programs.
+# So a test passes `PRELOAD` to `env` for one that loads our libraries.
 SANITIZED = CACHE.get("SPARSE_OPT_SANITIZE") == "ON"
-PRELOADED = {}
-if SANITIZED:
-    PRELOADED = {k: os.environ.pop(k, "") for k in ("LD_PRELOAD", "LSAN_OPTIONS")}
-
-
-@pytest.fixture
-def preloaded(monkeypatch):
-    """For a test that starts another program which loads our libraries."""
-    for name, value in PRELOADED.items():
-        monkeypatch.setenv(name, value)
+PRELOAD = [
+    f"{name}={os.environ.pop(name, '')}"
+    for name in ("LD_PRELOAD", "LSAN_OPTIONS")
+    if SANITIZED
+]
 
 
 def pytest_addoption(parser):

@@ -10,16 +10,14 @@ import pytest
 from onnx import helper
 from safetensors.numpy import save_file
 
-from conftest import BUILD, CACHE, ROOT
+from conftest import BUILD, CACHE, PRELOAD, ROOT
 from dev.common import TRANSFORMERS
 from harness import needs_ptxas, save_onnx, tool
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 QUICK = {"README.md", "compiling.md", "embedding.md", "python.md"}
 # The tests of the packages, the benchmark, the kit and the scanner cover these.
-NEEDS_A_CHECKOUT = re.compile(
-    r"\./dev |cmake |ninja |pip |bash tools/|build/|\.venv/|python3 kit |export PATH"
-)
+NEEDS_A_CHECKOUT = re.compile(r"^(\./dev|cmake|ninja|pip|python3) |tools/|test/|build/")
 NEEDS_PYTORCH = re.compile("torch|transformers")
 
 
@@ -28,9 +26,10 @@ def read_blocks(page, languages):
 
 
 def read_script(page):
-    """The shell blocks, without the lines that install or that start `./dev`."""
-    lines = "".join(read_blocks(page, "sh")).splitlines(keepends=True)
-    return "".join(line for line in lines if not NEEDS_A_CHECKOUT.match(line))
+    """The shell blocks, without the lines that install, build or test."""
+    text = "".join(read_blocks(page, "sh")).replace("\\\n", "")
+    lines = text.splitlines(keepends=True)
+    return "".join(line for line in lines if not NEEDS_A_CHECKOUT.search(line))
 
 
 def pages_with(read, *arguments):
@@ -96,9 +95,7 @@ def workspace(files, tmp_path, monkeypatch):
 
 @needs_ptxas
 @pages_with(read_script)
-def test_commands(page, workspace, monkeypatch, request):
-    if "mlir-opt " in read_script(page):
-        request.getfixturevalue("preloaded")
+def test_commands(page, workspace, monkeypatch):
     llvm = CACHE["LLVM_DIR"].split("/lib/cmake")[0]
     monkeypatch.setenv("PATH", f"{llvm}/bin", prepend=os.pathsep)
     for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM"):
@@ -106,6 +103,7 @@ def test_commands(page, workspace, monkeypatch, request):
     monkeypatch.setenv("OMPI_MCA_rmaps_base_oversubscribe", "1")
     # `-e` lets a failure before `&&` pass.
     script = read_script(page).replace(" && ", "; ")
+    script = script.replace("mlir-opt ", " ".join([*PRELOAD, "mlir-opt "]))
     tool("bash", "-e", "-o", "pipefail", "-c", script)
 
 

@@ -3,8 +3,6 @@
 The limits are those of one child process, so the machine lacks nothing.
 """
 
-import ctypes
-import json
 import os
 import platform
 import resource
@@ -19,6 +17,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import sparse_opt
+from damaged_models import read_manifest, write_manifest
 from harness import (
     compile_model,
     needs_ptxas,
@@ -259,23 +258,13 @@ def test_exhausted_device_memory(folder, monkeypatch):
     assert "out of memory" in refusal(folder, train)
 
 
-def require_feature(compiled, feature):
-    path = compiled / "manifest.json"
-    manifest = json.loads(path.read_text())
-    manifest["cpuFeatures"].append(feature)
-    del manifest["checksum"]
-    text = json.dumps(manifest, sort_keys=True, separators=(",", ":")).encode()
-    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
-    xxh3.restype = ctypes.c_uint64
-    checksum = xxh3(text, ctypes.c_size_t(len(text)))
-    path.write_text(json.dumps(manifest | {"checksum": f"{checksum:016x}"}))
-
-
 def test_a_model_for_another_processor(folder):
     prepare(folder, RUN)
     tool(*RUN.split())
     feature = "neon" if platform.machine() == "x86_64" else "avx2"
-    require_feature(folder / "compiled", feature)
+    manifest = read_manifest(folder / "compiled")
+    manifest["cpuFeatures"].append(feature)
+    write_manifest(folder / "compiled", manifest)
     assert f"this machine lacks: {feature}" in refusal(folder, RUN)
     with pytest.raises(sparse_opt.Error, match=f"this machine lacks: {feature}"):
         sparse_opt.load("compiled")

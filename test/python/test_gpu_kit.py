@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from conftest import ROOT
+from conftest import PRELOAD, ROOT
 from emulator import open_emulator
 from gpu_kit import bert, probes, storage, workers, workloads
 from gpu_kit.summary import summarize
@@ -28,7 +28,7 @@ def pack(folder, *flags):
 
 def run_kit(kit, output, *flags, status=0):
     """Runs a kit with none of our tools at hand, and returns its results."""
-    command = "env", "-i", "OMP_NUM_THREADS=1", sys.executable, kit
+    command = "env", "-i", *PRELOAD, "OMP_NUM_THREADS=1", sys.executable, kit
     tool(*command, "--output", output, *flags, status=status)
     return json.loads((output / "results.json").read_text())
 
@@ -122,7 +122,7 @@ def test_a_wrong_or_failing_candidate_loses_nothing_else(kit, tmp_path):
 def test_times_become_a_table_that_the_compiler_reads(kit, tmp_path):
     """The emulator poses as NVIDIA's driver, so the times mean nothing."""
     (tmp_path / "libcuda.so.1").symlink_to(kit / "lib" / "libSparseOptEmulator.so")
-    command = "env", f"LD_LIBRARY_PATH={tmp_path}", sys.executable, kit
+    command = "env", *PRELOAD, f"LD_LIBRARY_PATH={tmp_path}", sys.executable, kit
     printed = tool(*command, "--output", tmp_path, "--no-peers").stdout
     assert "cusparselt: not measured" in printed
     entries = json.loads((tmp_path / "tuning.json").read_text())["entries"]

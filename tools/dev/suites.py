@@ -57,12 +57,26 @@ class Tally:
     def run_suites(self, folder: Path, *flags: str, preload: str = "") -> None:
         """Runs GoogleTest, lit and then pytest, with `flags`, on a build folder."""
         self.run_unit_tests(folder, find_unit_tests())
-        lit = [LIT, "-sv", "--no-progress-bar", f"-j{NUM_JOBS}", folder / "test"]
+        lit: list[str | Path] = [
+            LIT,
+            "-sv",
+            "--no-progress-bar",
+            f"-j{NUM_JOBS}",
+            folder / "test",
+        ]
         self.run(f"{folder.name}/lit", "--xunit-xml-output=", *lit)
         settings = [f"SPARSE_OPT_BUILD_DIR={folder}"]
         if preload:
             settings += [f"LD_PRELOAD={preload}", "LSAN_OPTIONS=detect_leaks=0"]
-        pytest = ["env", *settings, PYTHON, "-m", "pytest", "-q", *flags]
+        pytest: list[str | Path] = [
+            "env",
+            *settings,
+            PYTHON,
+            "-m",
+            "pytest",
+            "-q",
+            *flags,
+        ]
         self.run(f"{folder.name}/pytest", "--junitxml=", *pytest)
 
 
@@ -79,9 +93,8 @@ def run_under_asan(tally: Tally) -> None:
     os.environ["ASAN_OPTIONS"] = ASAN_OPTIONS
     os.environ["UBSAN_OPTIONS"] = "exitcode=86:print_stacktrace=1"
     libraries = capture("ldd", folder / "bin" / "sparse-run")
-    # ASan looks up C++'s functions for exceptions as it starts.
-    preload = re.findall(r"=> (\S*(?:libclang_rt\.asan|libstdc\+\+)\S*)", libraries)
-    tally.run_suites(folder, preload=":".join(preload))
+    (runtime,) = re.findall(r"=> (\S*libclang_rt\.asan\S*)", libraries)
+    tally.run_suites(folder, preload=runtime)
 
 
 def run_under_tsan(tally: Tally) -> None:
