@@ -1,5 +1,6 @@
 """Puts the built tools and package within reach, and skips slow tests unless asked."""
 
+import ctypes
 import os
 import re
 import sys
@@ -20,11 +21,14 @@ sys.path.insert(0, os.environ["PYTHONPATH"])
 # leaks off. Our tools link it themselves, and it would only slow other programs.
 # So a test passes `PRELOAD` to `env` for one that loads our libraries.
 SANITIZED = CACHE.get("SPARSE_OPT_SANITIZE") == "ON"
-PRELOAD = [
-    f"{name}={os.environ.pop(name, '')}"
-    for name in ("LD_PRELOAD", "LSAN_OPTIONS")
-    if SANITIZED
-]
+PRELOAD = []
+if SANITIZED:
+    for name in ("LD_PRELOAD", "LSAN_OPTIONS"):
+        PRELOAD.append(f"{name}={os.environ.pop(name, '')}")
+    # ASan's `dlopen` ignores its caller's search path, which has the emulator.
+    os.environ["LD_LIBRARY_PATH"] = str(BUILD / "lib")
+    PRELOAD.append(f"LD_LIBRARY_PATH={BUILD / 'lib'}")
+    ctypes.CDLL(BUILD / "lib" / "libSparseOptEmulator.so")
 
 
 def pytest_addoption(parser):
