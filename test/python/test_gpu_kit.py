@@ -123,7 +123,9 @@ def test_times_become_a_table_that_the_compiler_reads(kit, tmp_path):
     """The emulator poses as NVIDIA's driver, so the times mean nothing."""
     (tmp_path / "libcuda.so.1").symlink_to(kit / "lib" / "libSparseOptEmulator.so")
     command = "env", *PRELOAD, f"LD_LIBRARY_PATH={tmp_path}", sys.executable, kit
-    printed = tool(*command, "--output", tmp_path, "--no-peers").stdout
+    printed = tool(
+        *command, "--output", tmp_path, "--no-peers", "--patience=300"
+    ).stdout
     assert "cusparselt: not measured" in printed
     entries = json.loads((tmp_path / "tuning.json").read_text())["entries"]
     assert len(entries) == 4
