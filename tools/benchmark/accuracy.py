@@ -18,7 +18,7 @@ from safetensors.numpy import load_file, save_file
 
 from dev.common import BUILD, LLMCOMPRESSOR, TRANSFORMERS
 
-from .accuracy_tasks import TASKS, Answers, Task
+from .accuracy_tasks import TASKS, Answers, Embedding, Task
 from .models import REPOSITORIES
 from .runners import Command, Tensors, execute
 
@@ -180,7 +180,7 @@ class Study:
         methods = [
             method
             for method in self.options.methods
-            if method != "llmcompressor" or self.task.name == "minilm"
+            if method != "llmcompressor" or isinstance(self.task, Embedding)
         ]
         rows = {
             method: self.task.score(self.answer(method), self.answer("dense"))
