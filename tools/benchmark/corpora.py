@@ -119,7 +119,7 @@ def crop(photograph: Any, share: float, size: int, random: Generator) -> Pixels:
     box = (x, y, x + side, y + side)
     square = photograph.resize((size, size), Image.Resampling.BILINEAR, box)
     pixels = np.asarray(square, np.float32)[:, :: random.choice([1, -1])]
-    return pixels.transpose(2, 0, 1) / 255
+    return pixels.transpose(2, 0, 1) / np.float32(255)
 
 
 def normalize(images: Pixels) -> Pixels:
