@@ -33,6 +33,21 @@ static Action mapLanes(Statement &s, Type type, Fn fn) {
   };
 }
 
+/// For the instructions that also work on pairs of 16-bit integers. `fn` takes
+/// the type of an element and two of them.
+template <typename Fn>
+static Action mapElements(Statement &s, Fn fn) {
+  bool isSignedPair = s.take("s16x2");
+  if (!isSignedPair && !s.take("u16x2")) {
+    Type t = s.takeType();
+    return mapLanes<2>(s, t, [=](U64 a, U64 b) { return fn(t, a, b); });
+  }
+  Type t = {isSignedPair ? Type::Signed : Type::Unsigned, 16};
+  return mapLanes<2>(s, Type{t.kind, 32}, [=](U64 a, U64 b) {
+    return fn(t, a >> 16, b >> 16) << 16 | uint16_t(fn(t, a, b));
+  });
+}
+
 static U64 getLowBits(U64 count) {
   return count < 64 ? (U64(1) << count) - 1 : ~U64(0);
 }
@@ -115,7 +130,7 @@ static Action decodeArithmetic(Statement &s) {
   if (s.is("mul") || s.is("mad"))
     return decodeMultiply(s);
   if (s.is("add"))
-    return mapLanes<2>(s, s.takeType(), std::plus<U64>());
+    return mapElements(s, [](Type, U64 a, U64 b) { return a + b; });
   if (s.is("sub"))
     return mapLanes<2>(s, s.takeType(), std::minus<U64>());
   if (s.is("neg"))
@@ -132,12 +147,10 @@ static Action decodeArithmetic(Statement &s) {
       return isDiv ? quotient : a - quotient * b;
     });
   }
-  if (s.is("min") || s.is("max")) {
-    Type t = s.takeType();
-    return mapLanes<2>(s, t, [t, isMin = s.is("min")](U64 a, U64 b) {
+  if (s.is("min") || s.is("max"))
+    return mapElements(s, [isMin = s.is("min")](Type t, U64 a, U64 b) {
       return (t.getOrder(a) < t.getOrder(b)) == isMin ? a : b;
     });
-  }
   return {};
 }
 

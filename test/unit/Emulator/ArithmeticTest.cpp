@@ -105,6 +105,19 @@ TEST_F(Arithmetic, Integers) {
             [](S a, U, U) { return std::clamp(a, 0, 255); });
 }
 
+TEST_F(Arithmetic, IntegerPairs) {
+  expectAll("add.u16x2 %r0, %r1, %r2", [](U a, U b, U) {
+    return ((a >> 16) + (b >> 16)) << 16 | ((a + b) & 0xffff);
+  });
+  expectAll("min.u16x2 %r0, %r1, %r2", [](U a, U b, U) {
+    return std::min(a >> 16, b >> 16) << 16 | std::min(a & 0xffff, b & 0xffff);
+  });
+  expectAll("max.s16x2 %r0, %r1, %r2", [](S a, S b, U) {
+    return U(std::max(a >> 16, b >> 16)) << 16 |
+           uint16_t(std::max(int16_t(a), int16_t(b)));
+  });
+}
+
 TEST_F(Arithmetic, Bits) {
   expectAll("shl.b32 %r0, %r1, %r2",
             [](U a, U n, U) { return n < 32 ? a << n : 0; });
