@@ -249,6 +249,8 @@ def test_two_ranks_match_one(tmp_path):
     mpirun = ["mpirun", "-n", "2", "--oversubscribe", "--bind-to", "none"]
     mpirun += ["--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"]
     mpirun += ["--mca", "oob_tcp_if_include", "lo", "--mca", "pml", "ob1"]
+    # Open MPI never frees what its plugins allocate.
+    mpirun += ["-x", "LSAN_OPTIONS=detect_leaks=0"]
     mpirun += ["--allow-run-as-root"] if os.geteuid() == 0 else []
     log = tool(*mpirun, *problem.command(*flags, "--lr=0.01")).stdout
     assert log.count("2 ranks exchange 88 of 160 gradient values") == 2
